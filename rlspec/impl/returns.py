@@ -9,8 +9,8 @@ float input: detach them to use them as targets.
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.layout import Scan
-from rlspec.impl.kernels.scan import run
+from rlspec.impl.kernels.scan.layout import Scan
+from rlspec.impl.kernels.scan.operator import run
 from rlspec.impl.validation import check_count, check_flags, check_floating, check_range, check_same_shape
 
 __all__ = [

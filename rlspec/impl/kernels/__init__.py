@@ -1,0 +1,1 @@
+"""Hand-written kernels, one package each, and what they share. docs/kernels.md is their manual."""

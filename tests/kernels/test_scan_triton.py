@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from rlspec.impl.kernels import scan
-from tests.scan_cases import (
+from rlspec.impl.kernels.scan import operator
+from tests.kernels.scan_cases import (
     FLOATS,
     LAYOUTS,
     OPERATORS,
@@ -24,7 +24,7 @@ from tests.scan_cases import (
 )
 
 triton = pytest.importorskip("triton")
-cuda = importlib.import_module("rlspec.impl.kernels.cuda")
+cuda = importlib.import_module("rlspec.impl.kernels.scan.cuda")
 
 # Triton reads this once, on import, so the interpreted tests run in a process of their own.
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
@@ -47,7 +47,7 @@ def test_the_source_in_the_interpreter():
     ]
     environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
-        command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True
+        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -59,7 +59,7 @@ class TestInterpreted:
     def small_tiles(self, monkeypatch):
         """Tiles of 2 x 8 in up to 3 chunks, so that short rows cross every kind of boundary."""
         poison_outputs(monkeypatch)
-        monkeypatch.setattr(scan, "_body", lambda is_cpu, is_cuda: cuda.launch)
+        monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: cuda.launch)
         monkeypatch.setattr(cuda, "choose_tiling", lambda *_: cuda.Tiling(2, 8, 1, 1, 3))
         cuda._plan.cache_clear()
 
@@ -91,7 +91,7 @@ class TestInterpreted:
     def test_the_tuned_tiling_past_its_block(self, monkeypatch):
         monkeypatch.undo()
         poison_outputs(monkeypatch)
-        monkeypatch.setattr(scan, "_body", lambda is_cpu, is_cuda: cuda.launch)
+        monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: cuda.launch)
         assert_matches_loop("gae", inputs("gae", (1, 1028), ends=0, gamma=0.999, lam=1))
 
 
@@ -135,7 +135,7 @@ ELEMENTS = {torch.float32: "fp32", torch.float64: "fp64", torch.bfloat16: "bf16"
 
 @natively
 @pytest.mark.usefixtures("private_cache")
-@pytest.mark.parametrize(("place", "kind"), list(enumerate(scan.READS)))
+@pytest.mark.parametrize(("place", "kind"), list(enumerate(operator.READS)))
 def test_each_kind_compiles_for_sm_90(place, kind):
     dtype = list(ELEMENTS)[place % 4]
     found = variants(kind, dtype)
@@ -145,7 +145,7 @@ def test_each_kind_compiles_for_sm_90(place, kind):
 @natively
 @pytest.mark.slow
 @pytest.mark.usefixtures("private_cache")
-@pytest.mark.parametrize("kind", scan.READS)
+@pytest.mark.parametrize("kind", operator.READS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_every_variant_compiles_for_sm_90(kind, dtype):
     for variant in variants(kind, dtype):

@@ -2,19 +2,17 @@
 
 import ctypes
 import mmap
-import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels import numba_scan
-from rlspec.impl.kernels.layout import Scan, allocate, densify
+from rlspec.impl.kernels.scan import numba_body
+from rlspec.impl.kernels.scan.layout import Scan, allocate, densify
+from rlspec.impl.kernels.threads import share_out
 
 # Waking a thread costs about as much as scanning this many elements, or twice as many time-major.
 ELEMENTS_PER_THREAD = 1 << 18
@@ -39,7 +37,7 @@ def launch(scan: Scan, outputs: list[Tensor], time_major: bool) -> None:
         addresses.append(0 if array is None else array.data_ptr())
     size, steps = out.numel(), out.shape[-1]
     rows = size // steps
-    body, kind = _compiled(dtype), numba_scan.KINDS.index(scan.kind)
+    body, kind = _compiled(dtype), numba_body.KINDS.index(scan.kind)
     arguments = (
         kind,
         *addresses,
@@ -55,26 +53,14 @@ def launch(scan: Scan, outputs: list[Tensor], time_major: bool) -> None:
         return
     if size >= HUGE_PAGE_ELEMENTS and sys.platform == "linux":
         _ask_for_huge_pages(outputs)
-    shares = max(rows // COLUMNS_PER_THREAD, 1) if time_major else rows
-    repaid = size // (2 * ELEMENTS_PER_THREAD if time_major else ELEMENTS_PER_THREAD)
-    threads = min(repaid, torch.get_num_threads(), shares)
+    repaid = size // ELEMENTS_PER_THREAD
+    if time_major:
+        repaid = min(repaid // 2, rows // COLUMNS_PER_THREAD)
 
     def work(first: int, last: int, owners: object = (arrays, outputs)) -> None:
-        # `owners` keeps the memory alive for a worker even if the caller is interrupted.
         body(*arguments, first, last)
 
-    mine, *others = pairwise(rows * thread // threads for thread in range(threads + 1))
-    try:
-        futures = [_pool(os.getpid()).submit(work, *share) for share in others]
-    except RuntimeError:
-        # A pool takes no work once the main thread has ended, though other threads may train on.
-        mine, others, futures = (0, rows), [], []
-    work(*mine)
-    for future, share in zip(futures, others, strict=True):
-        if future.cancel():
-            work(*share)
-        else:
-            future.result()
+    share_out(work, rows, repaid)
 
 
 def _launch_in_float32(scan: Scan, outputs: list[Tensor], time_major: bool) -> None:
@@ -95,13 +81,4 @@ def _ask_for_huge_pages(outputs: list[Tensor]) -> None:
 
 @cache
 def _compiled(dtype: torch.dtype) -> Any:
-    return numba_scan.compile_for(np.float32 if dtype == torch.float32 else np.float64)
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process, as threads do not survive a fork.
-
-    Numba's own pools do not serve: its OpenMP one aborts after a fork, its workqueue under two callers.
-    """
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="rlspec-scan")
+    return numba_body.compile_for(np.float32 if dtype == torch.float32 else np.float64)

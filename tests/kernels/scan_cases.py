@@ -6,7 +6,7 @@ import math
 import torch
 
 from rlspec.impl import returns
-from rlspec.impl.kernels import layout, scan
+from rlspec.impl.kernels.scan import layout, operator
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 OPERATORS = ["gae", "discounted_return", "td_lambda", "n_step_return", "vtrace", "retrace"]
@@ -45,7 +45,9 @@ LAYOUTS = {
 
 def poison_outputs(monkeypatch):
     """Start outputs as NaN, so that an element left unwritten, or read too early, shows."""
-    monkeypatch.setattr(scan, "allocate", lambda *args: [x.fill_(math.nan) for x in layout.allocate(*args)])
+    monkeypatch.setattr(
+        operator, "allocate", lambda *args: [x.fill_(math.nan) for x in layout.allocate(*args)]
+    )
 
 
 def call(name, case):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from rlspec import impl
-from rlspec.impl.kernels import plain, scan
-from tests.scan_cases import (
+from rlspec.impl.kernels.scan import operator, plain
+from tests.kernels.scan_cases import (
     DEVICES,
     FLOATS,
     LAYOUTS,
@@ -29,7 +29,7 @@ def device(request, monkeypatch):
     poison_outputs(monkeypatch)
     if request.param != "plain":
         return request.param
-    monkeypatch.setattr(scan, "_body", lambda is_cpu, is_cuda: scan._plain_body)
+    monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: operator._plain_body)
     return "cpu"
 
 
@@ -100,7 +100,7 @@ def test_hyperparameters_at_their_bounds(name, numbers, device):
     assert_matches_loop(name, inputs(name, (3, 40), ends=0.02, device=device, **numbers))
 
 
-@pytest.mark.parametrize("n", [scan.LONGEST_FUSED_WINDOW, scan.LONGEST_FUSED_WINDOW + 1])
+@pytest.mark.parametrize("n", [operator.LONGEST_FUSED_WINDOW, operator.LONGEST_FUSED_WINDOW + 1])
 def test_a_long_window_forgets_a_huge_reward_outside_it(n, device):
     case = inputs("n_step_return", (1, 400), torch.float32, ends=0, device=device, gamma=1, n=n)
     assert_matches_loop("n_step_return", case)
@@ -167,7 +167,7 @@ def test_mixed_dtypes_are_promoted(device):
 @pytest.mark.parametrize("n", range(1, 12))
 def test_every_window_length_by_doubling(n):
     case = inputs("n_step_return", (2, 12), ends=0.03, n=n)
-    assert_matches_loop("n_step_return", case, plain.evaluate(scan.Scan("n_step", **case)))
+    assert_matches_loop("n_step_return", case, plain.evaluate(operator.Scan("n_step", **case)))
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels import plain
 from rlspec.impl.kernels.eager import is_observed, is_transformed
-from rlspec.impl.kernels.layout import Scan, allocate, is_time_major
+from rlspec.impl.kernels.scan import plain
+from rlspec.impl.kernels.scan.layout import Scan, allocate, is_time_major
 from rlspec.impl.validation import check_count, check_same_shape
 
 # The kernels take n passes over an n-step window; past this, plain torch's log2(n) rounds are quicker.
@@ -68,11 +68,11 @@ def _compute(scan: Scan) -> list[Tensor]:
 @cache
 def _body(is_cpu: bool, is_cuda: bool) -> Body:
     if is_cpu:
-        from rlspec.impl.kernels import cpu
+        from rlspec.impl.kernels.scan import cpu
 
         return cpu.launch
     if is_cuda and find_spec("triton"):
-        from rlspec.impl.kernels import cuda
+        from rlspec.impl.kernels.scan import cuda
 
         return cuda.launch
     return _plain_body

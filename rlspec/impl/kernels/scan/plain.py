@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.layout import Scan
+from rlspec.impl.kernels.scan.layout import Scan
 
 Solver = Callable[[Tensor, Tensor], Tensor]
 

@@ -11,9 +11,10 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from rlspec import impl
-from rlspec.impl.kernels import cpu, plain, scan
-from rlspec.impl.kernels.layout import Scan
-from tests.scan_cases import (
+from rlspec.impl.kernels import threads
+from rlspec.impl.kernels.scan import cpu, operator, plain
+from rlspec.impl.kernels.scan.layout import Scan
+from tests.kernels.scan_cases import (
     DEVICES,
     FLOATS,
     LAYOUTS,
@@ -38,7 +39,7 @@ def as_function(name, case):
 
 def scan_of(kind, shape, device):
     case = inputs("vtrace", shape, torch.float32, device=device)
-    return Scan(kind, **{key: case[key] for key in scan.READS[kind]}, gamma=0.9, lam=0.8, n=3)
+    return Scan(kind, **{key: case[key] for key in operator.READS[kind]}, gamma=0.9, lam=0.8, n=3)
 
 
 @every_device
@@ -69,7 +70,9 @@ def test_a_tracer_records_the_scan():
 
 
 @every_device
-@pytest.mark.parametrize(("kind", "layout"), list(zip(scan.READS, [*LAYOUTS, "batch_major"], strict=True)))
+@pytest.mark.parametrize(
+    ("kind", "layout"), list(zip(operator.READS, [*LAYOUTS, "batch_major"], strict=True))
+)
 def test_opcheck(kind, layout, device):
     arguments = on_arrays(LAYOUTS[layout], scan_of(kind, (3, 6), device)._asdict())
     arguments = on_arrays(lambda x: x.requires_grad_(x.is_floating_point()), arguments)
@@ -125,7 +128,7 @@ def test_threads_share_the_rows(name, layout):
 @pytest.mark.usefixtures("three_threads")
 def test_one_torch_thread_means_no_pool(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    monkeypatch.delattr(cpu, "_pool")
+    monkeypatch.delattr(threads, "_pool")
     assert_matches_loop("gae", inputs("gae", (7, 50)))
 
 
@@ -133,7 +136,7 @@ def test_one_torch_thread_means_no_pool(monkeypatch):
 def test_a_pool_that_has_shut_down(monkeypatch):
     pool = ThreadPoolExecutor(1)
     pool.shutdown()
-    monkeypatch.setattr(cpu, "_pool", lambda process: pool)
+    monkeypatch.setattr(threads, "_pool", lambda process: pool)
     assert_matches_loop("gae", inputs("gae", (7, 50)))
 
 
@@ -173,7 +176,7 @@ assert not {"numba", "triton", "torch._dynamo"} & set(sys.modules)
 for steps, gamma in [(1, 1), (50, 0.5)]:
     x = torch.ones(2, steps)
     impl.gae(x, x, x, x < 0, x < 0, gamma, 0.5)
-from rlspec.impl.kernels import cpu
+from rlspec.impl.kernels.scan import cpu
 stats = cpu._compiled(torch.float32).stats
 assert stats.cache_hits.total() == 1 and not stats.cache_misses, stats
 """
@@ -186,7 +189,7 @@ def test_meta_tensors():
 
 
 @needs_cuda
-@pytest.mark.parametrize("kind", scan.READS)
+@pytest.mark.parametrize("kind", operator.READS)
 @pytest.mark.parametrize("layout", ["batch_major", "time_major", "sliced"])
 def test_every_cuda_tiling(kind, layout, monkeypatch):
     poison_outputs(monkeypatch)
@@ -201,7 +204,7 @@ def test_every_cuda_tiling(kind, layout, monkeypatch):
         wide = on_arrays(lambda x: x.double() if x.is_floating_point() else x, arguments)
         # The second launch takes the path that skips Triton's dispatch.
         for _ in range(2):
-            for got, exact in zip(scan.run(Scan(**arguments)), plain.evaluate(Scan(**wide)), strict=True):
+            for got, exact in zip(operator.run(Scan(**arguments)), plain.evaluate(Scan(**wide)), strict=True):
                 torch.testing.assert_close(got.double(), exact, rtol=0, atol=5e-4 * exact.abs().max().item())
 
 

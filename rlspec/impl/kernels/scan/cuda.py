@@ -9,8 +9,8 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 from triton.runtime import driver
 
-from rlspec.impl.kernels.layout import Scan, densify
-from rlspec.impl.kernels.triton_scan import scan_kernel
+from rlspec.impl.kernels.scan.layout import Scan, densify
+from rlspec.impl.kernels.scan.triton_body import scan_kernel
 
 # Loads are this many elements wide when every length, stride and address allows.
 ALIGN = 4

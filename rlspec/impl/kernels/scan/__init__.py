@@ -1,0 +1,1 @@
+"""The fused reverse scan behind every return and advantage."""
