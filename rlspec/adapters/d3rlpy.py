@@ -20,9 +20,9 @@ from d3rlpy.preprocessing import ClipRewardScaler
 from torch import nn
 
 from rlspec.adapters.entries import Setting, Sweep, agents, apart, function
-from rlspec.auditing.lab import ACTION_SIZE, N_ACTIONS
-from rlspec.auditing.libraries import Subject
-from rlspec.auditing.view import critic_roles
+from rlspec.adapters.libraries import Subject
+from rlspec.auditing.kinds.view import critic_roles
+from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 from rlspec.checking.declaration import declare
 
 NOT_CHECKED = {

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from rlspec.adapters.buffers import Entry
+from rlspec.adapters.libraries import Subject
 from rlspec.auditing.api import audit
 from rlspec.auditing.buffers import audit_buffer
-from rlspec.auditing.lab import Lab
-from rlspec.auditing.libraries import Subject
+from rlspec.auditing.lab.lab import Lab
 from rlspec.checking.api import check
 
 Settings = dict[str, Any]

@@ -12,7 +12,7 @@ from jax import numpy as jnp
 from jax.lax import stop_gradient
 
 from rlspec.adapters.entries import Sweep, function
-from rlspec.auditing.libraries import Subject
+from rlspec.adapters.libraries import Subject
 from rlspec.checking.declaration import declare
 
 NOT_CHECKED = {

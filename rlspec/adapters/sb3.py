@@ -10,9 +10,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from rlspec.adapters.buffers.sb3 import ENTRIES
 from rlspec.adapters.entries import Settings, agents, apart, buffers
+from rlspec.adapters.libraries import Subject
 from rlspec.adapters.sb3_tables import plant
-from rlspec.auditing.lab import ACTION_SIZE, Lab
-from rlspec.auditing.libraries import Subject
+from rlspec.auditing.lab.lab import ACTION_SIZE, Lab
 
 __all__ = ["NOT_CHECKED", "plant", "subjects"]
 

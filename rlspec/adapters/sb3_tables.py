@@ -6,8 +6,8 @@ from typing import Any
 from stable_baselines3.common.logger import Logger
 from torch import Tensor, nn
 
-from rlspec.auditing.lab import Lab
-from rlspec.auditing.view import critic_roles
+from rlspec.auditing.kinds.view import critic_roles
+from rlspec.auditing.lab.lab import Lab
 
 
 class _Reshape(nn.Module):

@@ -16,8 +16,8 @@ from skrl.trainers.torch import SequentialTrainer
 
 from rlspec.adapters.buffers import Entry
 from rlspec.adapters.entries import Setting, Settings, Sweep, agents, apart, buffers, function, quietly
-from rlspec.auditing.lab import ACTION_SIZE
-from rlspec.auditing.libraries import Subject
+from rlspec.adapters.libraries import Subject
+from rlspec.auditing.lab.lab import ACTION_SIZE
 from rlspec.checking.declaration import declare
 
 NOT_CHECKED = {

@@ -20,7 +20,7 @@ from torch.distributions import Categorical, Independent, Normal
 
 from rlspec.adapters.buffers.tianshou import ENTRIES
 from rlspec.adapters.entries import Setting, Sweep, agents, apart, buffers, function
-from rlspec.auditing.libraries import Subject
+from rlspec.adapters.libraries import Subject
 from rlspec.checking.declaration import declare
 
 NOT_CHECKED = {

@@ -6,15 +6,15 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from rlspec.auditing.critics import HALF_SQUARED
-from rlspec.auditing.explaining import explain, number, scale_text
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.judging import Coverage, Failure, Hypothesis, Judge
-from rlspec.auditing.kinds import Kind, find_kind
-from rlspec.auditing.lab import Lab, Run, run_case
-from rlspec.auditing.options import Options
-from rlspec.auditing.scripts import Script, Size, scripts
-from rlspec.auditing.terms import Term, Violation
+from rlspec.auditing.judging.explaining import explain, number, scale_text
+from rlspec.auditing.judging.judge import Coverage, Failure, Hypothesis, Judge
+from rlspec.auditing.kinds.critics import HALF_SQUARED
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.registry import Kind, find_kind
+from rlspec.auditing.kinds.terms import Term, Violation
+from rlspec.auditing.lab.lab import Lab, Run, run_case
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.scripts import Script, Size, scripts
 from rlspec.checking.api import concluded
 from rlspec.checking.locating import label_of
 from rlspec.checking.report import Report, Verdict

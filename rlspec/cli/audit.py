@@ -62,7 +62,7 @@ def _audit_library(name: str, only: list[str], seed: int | None, profile: str | 
     from rich.console import Console
     from rich.progress import track
 
-    from rlspec.auditing.libraries import adapter
+    from rlspec.adapters.libraries import adapter
     from rlspec.reports.documents import jsonable
     from rlspec.reports.terminal import summary
 

@@ -10,7 +10,7 @@ _BOUNDARY = {
     "terminal-unpaid": "terminal-unpaid",
     "terminal-reward-lost": "terminal-unpaid",
 }
-# By their names in rlspec.auditing.faults.Fault.
+# By their names in rlspec.auditing.kinds.faults.Fault.
 OF_AGENTS = {
     "TIMEOUT_AS_TERMINATION": "time-out-as-terminal",
     "TIMEOUT_WINS": "time-out-wins",

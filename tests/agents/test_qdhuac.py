@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 import rlspec
 from rlspec import impl, reference
-from rlspec.auditing.target_free import AtActions
+from rlspec.auditing.kinds.target_free import AtActions
 from rlspec.impl.agents import episode_returns, load_agent, make_agent, save_agent, train
 from rlspec.impl.agents.networks import SquashedActor
 from rlspec.impl.agents.normalised_critic import NormalisedCritics

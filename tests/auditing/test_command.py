@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from rlspec.auditing import libraries
+from rlspec.adapters import libraries
 from rlspec.cli import app
 
 RECIPE = f"{Path(__file__).parents[2] / 'examples' / 'audit_single_file.py'}:one_update"

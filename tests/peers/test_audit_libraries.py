@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from rlspec.auditing.libraries import adapter
+from rlspec.adapters.libraries import adapter
 from rlspec.cli import app
 
 pytestmark = pytest.mark.peers

@@ -7,7 +7,7 @@ import pytest
 
 import rlspec
 from rlspec import MDP, solve
-from rlspec.auditing.faults import Fault
+from rlspec.auditing.kinds.faults import Fault
 from rlspec.generate.mdps import Constraints, random_mdp
 from rlspec.mdp import evaluate
 from rlspec.search.costs import is_harmless

@@ -10,7 +10,7 @@ from ribs.archives import CVTArchive, DNSArchive, GridArchive
 
 from rlspec.adapters.buffers import Entry
 from rlspec.adapters.entries import buffers
-from rlspec.auditing.libraries import Subject
+from rlspec.adapters.libraries import Subject
 
 
 class Archive:

@@ -6,8 +6,8 @@ from torchrl.data.replay_buffers import samplers
 
 from rlspec.adapters.buffers.torchrl import ENTRIES, PRIORITISED
 from rlspec.adapters.entries import buffers
+from rlspec.adapters.libraries import Subject
 from rlspec.adapters.torchrl import functions, off_policy, on_policy
-from rlspec.auditing.libraries import Subject
 
 _HAS_SUM_TREE = samplers.SumSegmentTreeFp32 is not None
 NOT_CHECKED = {

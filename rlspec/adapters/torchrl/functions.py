@@ -15,7 +15,7 @@ from torchrl.objectives.utils import _clip_value_loss, distance_loss
 from torchrl.objectives.value import functional
 
 from rlspec.adapters.entries import Settings, function
-from rlspec.auditing.libraries import Subject
+from rlspec.adapters.libraries import Subject
 from rlspec.checking.declaration import declare
 
 

@@ -12,8 +12,8 @@ from tensordict.nn import InteractionType, TensorDictModule
 from torch import nn
 from torchrl.modules import IndependentNormal, OneHotCategorical, ProbabilisticActor, TanhNormal
 
-from rlspec.auditing.lab import N_ACTIONS
-from rlspec.auditing.view import critic_roles
+from rlspec.auditing.kinds.view import critic_roles
+from rlspec.auditing.lab.lab import N_ACTIONS
 
 
 class Network(nn.Module):

@@ -16,9 +16,9 @@ from torchrl.envs.transforms.rb_transforms import MultiStepTransform
 from torchrl.modules import DistributionalQValueActor, QValueActor
 
 from rlspec.adapters.entries import Setting, Sweep, agents, apart
+from rlspec.adapters.libraries import Subject
 from rlspec.adapters.torchrl import networks
-from rlspec.auditing.lab import ACTION_SIZE, N_ACTIONS
-from rlspec.auditing.libraries import Subject
+from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 
 _BATCH = 15
 

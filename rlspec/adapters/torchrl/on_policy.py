@@ -12,8 +12,8 @@ from torchrl import objectives
 from torchrl.objectives import value as estimators
 
 from rlspec.adapters.entries import Setting, Sweep, agents, apart, quietly
+from rlspec.adapters.libraries import Subject
 from rlspec.adapters.torchrl import networks
-from rlspec.auditing.libraries import Subject
 
 
 def _collect(lab, policy, options):

@@ -7,14 +7,14 @@ from itertools import combinations, product
 from typing import Any
 
 from rlspec import arithmetic as nx
-from rlspec.auditing.conduct import check_conduct, schedule_needs
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.kinds import Kind
-from rlspec.auditing.lab import Run, settled
-from rlspec.auditing.options import Options
-from rlspec.auditing.tables import TARGET
-from rlspec.auditing.terms import Term, Violation, joined
-from rlspec.auditing.view import View
+from rlspec.auditing.judging.conduct import check_conduct, schedule_needs
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.registry import Kind
+from rlspec.auditing.kinds.terms import Term, Violation, joined
+from rlspec.auditing.kinds.view import View
+from rlspec.auditing.lab.lab import Run, settled
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.tables import TARGET
 
 # A situation counts as covered once this many different transitions have shown it.
 _ENOUGH = 3

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from rlspec import reference
-from rlspec.auditing.lab import Run
-from rlspec.auditing.options import Options
-from rlspec.auditing.scripts import PERIOD
-from rlspec.auditing.tables import TARGET, Backward, Sheet
-from rlspec.auditing.terms import Violation, lifted
-from rlspec.auditing.view import ACTORS, critic_roles
+from rlspec.auditing.kinds.terms import Violation, lifted
+from rlspec.auditing.kinds.view import ACTORS, critic_roles
+from rlspec.auditing.lab.lab import Run
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.scripts import PERIOD
+from rlspec.auditing.lab.tables import TARGET, Backward, Sheet
 from rlspec.checking.tolerance import Band
 from rlspec.spec.floats import FLOAT32, NumpyArray
 

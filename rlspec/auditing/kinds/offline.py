@@ -12,12 +12,12 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic import Number
-from rlspec.auditing import actors, bootstraps, critics, situations
-from rlspec.auditing.bootstraps import Bootstrap, Worth, halves, pre_tanh
-from rlspec.auditing.environment import Step
-from rlspec.auditing.tables import Backward
-from rlspec.auditing.terms import Expected, Term, Violation, gradient_of, lift
-from rlspec.auditing.view import Row, View
+from rlspec.auditing.kinds import actors, bootstraps, critics, situations
+from rlspec.auditing.kinds.bootstraps import Bootstrap, Worth, halves, pre_tanh
+from rlspec.auditing.kinds.terms import Expected, Term, Violation, gradient_of, lift
+from rlspec.auditing.kinds.view import Row, View
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.tables import Backward
 
 _ROUNDING = 1e-6
 _FILTERED = "a next state whose best action is too unlikely"

@@ -10,13 +10,13 @@ import numpy as np
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Number
-from rlspec.auditing.environment import UNKNOWN, Step
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.lab import Run
-from rlspec.auditing.options import Options
-from rlspec.auditing.scripts import PERIOD
-from rlspec.auditing.tables import TARGET, Backward, Call, Sheet
-from rlspec.auditing.terms import Expected, Term, Violation, lift, lifted
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Expected, Term, Violation, lift, lifted
+from rlspec.auditing.lab.environment import UNKNOWN, Step
+from rlspec.auditing.lab.lab import Run
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.scripts import PERIOD
+from rlspec.auditing.lab.tables import TARGET, Backward, Call, Sheet
 from rlspec.spec.floats import NumpyArray
 
 T = TypeVar("T")

@@ -11,16 +11,16 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic import Number
-from rlspec.auditing import situations
-from rlspec.auditing.actors import CAPPED, log_prob
-from rlspec.auditing.bootstraps import halves
-from rlspec.auditing.critics import RESIDUALS, Window, fitted
-from rlspec.auditing.environment import Step
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.scripts import PERIOD
-from rlspec.auditing.tables import RESTORED
-from rlspec.auditing.terms import Expected, Quantity, Term, Violation, gradient_of, lift, lifted
-from rlspec.auditing.view import Row, View
+from rlspec.auditing.kinds import situations
+from rlspec.auditing.kinds.actors import CAPPED, log_prob
+from rlspec.auditing.kinds.bootstraps import halves
+from rlspec.auditing.kinds.critics import RESIDUALS, Window, fitted
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Expected, Quantity, Term, Violation, gradient_of, lift, lifted
+from rlspec.auditing.kinds.view import Row, View
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.scripts import PERIOD
+from rlspec.auditing.lab.tables import RESTORED
 
 _CLIPPED = "a ratio past the clip, which takes a second gradient step"
 _ACCEPTED, _REJECTED = "an accepted step", "a rejected step"

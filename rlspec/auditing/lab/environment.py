@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlspec.auditing.scripts import Script
+from rlspec.auditing.lab.scripts import Script
 from rlspec.spec.floats import NumpyArray
 
 OBSERVATION_SIZE = 2

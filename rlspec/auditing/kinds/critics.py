@@ -11,13 +11,13 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic import Number
-from rlspec.auditing import situations
-from rlspec.auditing.bootstraps import Bootstrap, Worth, greedy_needs, greedy_worth
-from rlspec.auditing.environment import Step
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.scripts import PERIOD
-from rlspec.auditing.terms import Expected, Quantity, Term, Violation, gradient_of, lift
-from rlspec.auditing.view import Row, View
+from rlspec.auditing.kinds import situations
+from rlspec.auditing.kinds.bootstraps import Bootstrap, Worth, greedy_needs, greedy_worth
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Expected, Quantity, Term, Violation, gradient_of, lift
+from rlspec.auditing.kinds.view import Row, View
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.scripts import PERIOD
 
 # A Huber loss that never turns linear.
 HALF_SQUARED = math.inf

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rlspec.auditing.environment import Step
-from rlspec.auditing.view import View
+from rlspec.auditing.kinds.view import View
+from rlspec.auditing.lab.environment import Step
 
 ORDINARY = "a step inside an episode"
 AFTER_RESET = "the first step after a reset"

@@ -9,13 +9,13 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic import Number
-from rlspec.auditing.bootstraps import halves, pre_tanh
-from rlspec.auditing.critics import SIGNS, residual_tags
-from rlspec.auditing.environment import Step
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.tables import TEMPERATURE
-from rlspec.auditing.terms import Expected, Term, Violation, gradient_of, lift, lifted
-from rlspec.auditing.view import Row, View
+from rlspec.auditing.kinds.bootstraps import halves, pre_tanh
+from rlspec.auditing.kinds.critics import SIGNS, residual_tags
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Expected, Term, Violation, gradient_of, lift, lifted
+from rlspec.auditing.kinds.view import Row, View
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.tables import TEMPERATURE
 
 CAPPED = "a weight at its cap"
 

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlspec.auditing.environment import OBSERVATION_SIZE, Journal, observation_of, states_in
-from rlspec.auditing.scripts import PERIOD
+from rlspec.auditing.lab.environment import OBSERVATION_SIZE, Journal, observation_of, states_in
+from rlspec.auditing.lab.scripts import PERIOD
 from rlspec.spec.floats import NumpyArray
 
 TARGET = "_target"

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from rlspec import arithmetic as nx
 from rlspec import reference
-from rlspec.auditing import actors, situations
-from rlspec.auditing.bootstraps import halves, pre_tanh
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.lab import ACTION_SIZE
-from rlspec.auditing.scripts import PERIOD, Script
-from rlspec.auditing.tables import Table
-from rlspec.auditing.terms import Expected, Quantity, Term, Violation, gradient_of, lift, lifted
-from rlspec.auditing.view import Row, View
+from rlspec.auditing.kinds import actors, situations
+from rlspec.auditing.kinds.bootstraps import halves, pre_tanh
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Expected, Quantity, Term, Violation, gradient_of, lift, lifted
+from rlspec.auditing.kinds.view import Row, View
+from rlspec.auditing.lab.lab import ACTION_SIZE
+from rlspec.auditing.lab.scripts import PERIOD, Script
+from rlspec.auditing.lab.tables import Table
 from rlspec.spec.floats import NumpyArray
 
 LESSER = {

@@ -5,11 +5,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from rlspec.auditing.bootstraps import halves
-from rlspec.auditing.critics import next_actions, windows_of
-from rlspec.auditing.environment import Step
-from rlspec.auditing.terms import Term, Violation
-from rlspec.auditing.view import View
+from rlspec.auditing.kinds.bootstraps import halves
+from rlspec.auditing.kinds.critics import next_actions, windows_of
+from rlspec.auditing.kinds.terms import Term, Violation
+from rlspec.auditing.kinds.view import View
+from rlspec.auditing.lab.environment import Step
 from rlspec.spec.floats import NumpyArray
 
 # Six independent draws agree this closely, in units of their deviation, about once in 10^15 times.

@@ -12,10 +12,10 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rlspec.auditing.environment import Journal, ScriptedEnv, observation_of, states_in
-from rlspec.auditing.options import Options
-from rlspec.auditing.scripts import PERIOD, Script
-from rlspec.auditing.tables import TARGET, Backward, Layout, Recorder, Sheet, Table
+from rlspec.auditing.lab.environment import Journal, ScriptedEnv, observation_of, states_in
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.scripts import PERIOD, Script
+from rlspec.auditing.lab.tables import TARGET, Backward, Layout, Recorder, Sheet, Table
 from rlspec.checking.locating import describe_exception
 from rlspec.checking.watching import Fatal, watched
 from rlspec.spec.floats import NumpyArray

@@ -8,11 +8,11 @@ from typing import Any
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic import Number
-from rlspec.auditing.environment import Step
-from rlspec.auditing.faults import Fault
-from rlspec.auditing.scripts import PERIOD
-from rlspec.auditing.terms import Violation, lift
-from rlspec.auditing.view import View
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Violation, lift
+from rlspec.auditing.kinds.view import View
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.scripts import PERIOD
 
 DISAGREEMENT = "a next state where the online and target tables prefer different actions"
 SMOOTHING = "noise on the target action"

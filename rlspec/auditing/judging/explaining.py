@@ -6,11 +6,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from rlspec.auditing.environment import Step
-from rlspec.auditing.judging import Failure
-from rlspec.auditing.lab import Run
-from rlspec.auditing.scripts import PERIOD
-from rlspec.auditing.terms import Expected, Quantity, Term, Violation
+from rlspec.auditing.judging.judge import Failure
+from rlspec.auditing.kinds.terms import Expected, Quantity, Term, Violation
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.lab import Run
+from rlspec.auditing.lab.scripts import PERIOD
 from rlspec.checking.report import Counterexample
 from rlspec.reports.numbers import readable
 from rlspec.reports.terminal import columns

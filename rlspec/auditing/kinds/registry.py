@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rlspec.auditing import actors, bootstraps, critics, noise, offline, on_policy, target_free
-from rlspec.auditing.critics import HALF_SQUARED
-from rlspec.auditing.lab import ACTION_SIZE, N_ACTIONS
-from rlspec.auditing.options import Options, checked
-from rlspec.auditing.tables import TARGET, TEMPERATURE, Layout, Motion
-from rlspec.auditing.terms import Term
-from rlspec.auditing.view import View, critic_roles
+from rlspec.auditing.kinds import actors, bootstraps, critics, noise, offline, on_policy, target_free
+from rlspec.auditing.kinds.critics import HALF_SQUARED
+from rlspec.auditing.kinds.terms import Term
+from rlspec.auditing.kinds.view import View, critic_roles
+from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
+from rlspec.auditing.lab.options import Options, checked
+from rlspec.auditing.lab.tables import TARGET, TEMPERATURE, Layout, Motion
 
 # Published variants, which an agent that follows one must declare.
 _CONVENTIONS: dict[str, tuple[Any, ...]] = {

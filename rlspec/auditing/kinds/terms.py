@@ -9,7 +9,7 @@ import numpy as np
 
 from rlspec.arithmetic import Number
 from rlspec.arithmetic.dual import Dual
-from rlspec.auditing.environment import Step
+from rlspec.auditing.lab.environment import Step
 from rlspec.checking.tolerance import Band, rounded_in
 from rlspec.spec.floats import FLOAT32, NumpyArray
 
