@@ -3,12 +3,13 @@
 import importlib
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import rlspec
 
 FAMILIES = ("returns", "planning", "tightening", "offline", "storm", "values", "policies", "others")
+RIGHT_ONLY = ("portable", "idioms")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Candidate:
     operator: str
     arrays: str
     is_right: bool
+    compiler: str | None = None
 
     def check(self, **options):
         return rlspec.check(
@@ -28,13 +30,15 @@ class Candidate:
 _registered = {}
 
 
-def right(operator, arrays="torch"):
-    def register(function):
-        assert function.__name__ not in _registered
-        _registered[function.__name__] = Candidate(function.__name__, function, operator, arrays, True)
-        return function
+def register(candidate):
+    assert candidate.name not in _registered
+    _registered[candidate.name] = candidate
+    return candidate.function
 
-    return register
+
+def right(operator, arrays="torch"):
+    compiler = "jit" if arrays == "jax" else None
+    return lambda function: register(Candidate(function.__name__, function, operator, arrays, True, compiler))
 
 
 def with_signature_of(base, body):
@@ -52,16 +56,14 @@ def with_signature_of(base, body):
 def fault(base):
     """Register a faulty variant of the right candidate `base`."""
 
-    def register(body):
-        assert body.__name__ not in _registered
+    def decorate(body):
         like, function = _registered[base.__name__], with_signature_of(base, body)
-        _registered[body.__name__] = Candidate(body.__name__, function, like.operator, like.arrays, False)
-        return function
+        return register(replace(like, name=body.__name__, function=function, is_right=False))
 
-    return register
+    return decorate
 
 
 def candidates():
-    for family in FAMILIES:
+    for family in FAMILIES + RIGHT_ONLY:
         importlib.import_module(f"{__package__}.{family}")
     return list(_registered.values())

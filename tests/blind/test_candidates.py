@@ -35,9 +35,13 @@ DIAGNOSED = {
 }
 
 
+def is_slow(candidate):
+    return candidate.name in SLOW or "." in candidate.name or ".idioms." in candidate.function.__module__
+
+
 def labelled(is_right):
     return [
-        pytest.param(c, id=c.name, marks=[pytest.mark.slow] * (c.name in SLOW))
+        pytest.param(c, id=c.name, marks=[pytest.mark.slow] * is_slow(c))
         for c in candidates()
         if c.is_right == is_right
     ]
