@@ -174,6 +174,16 @@ def test_cvt_insertion(race, dimensions, batch, size):
     race_archives(race, impl.CVTArchive(centroids), build, size, dimensions, batch)
 
 
+@pytest.mark.parametrize("batch", [256, 4096])
+def test_grid_insertion(race, batch):
+    def build():
+        from ribs.archives import GridArchive
+
+        return GridArchive(solution_dim=16, dims=(64, 64), ranges=[(0, 1)] * 2, epsilon=0, dtype=np.float32)
+
+    race_archives(race, impl.GridArchive((64, 64), 0, 1), build, SIZES[0], 2, batch)
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("dimensions", [2, 6])
 def test_dns_insertion(race, dimensions, size):

@@ -1,6 +1,7 @@
 """Hand-worked answers for impl's buffers, archives and target network, and what the audit cannot reach."""
 
 import io
+import itertools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from rlspec import impl
 from rlspec.auditing.buffers.own import STRUCTURES, audit_impl
+from rlspec.impl.kernels.nearest import plain
 from rlspec.reference import stateful as model
 
 
@@ -145,17 +147,20 @@ def test_dns_keeps_a_tied_leader(protect, kept):
 
 @pytest.mark.parametrize("dimensions", [1, 2, 7])
 @pytest.mark.parametrize("levels", [4, 2**20])
-def test_the_tree_agrees_with_the_operators_on_many_points_and_many_ties(dimensions, levels):
+def test_archives_agree_with_all_pairs_on_many_points_and_many_ties(dimensions, levels, monkeypatch):
     rng = np.random.default_rng(0)
     centroids, points = rng.integers(levels, size=(2, 700, dimensions)) / levels
     fitness = rng.integers(levels, size=700)
-    for make in (lambda: impl.CVTArchive(centroids), lambda: impl.DNSArchive(200, 1 if levels == 4 else 3)):
-        by_tree, by_operator = make(), make()
-        by_operator._uses_tree = False
-        for archive in (by_tree, by_operator):
-            for part in np.split(np.arange(700), 2):
-                archive.add(part, fitness[part], points[part])
-        torch.testing.assert_close(by_tree.elites(), by_operator.elites())
+
+    def elites(*archives):
+        for archive, part in itertools.product(archives, np.split(np.arange(700), 2)):
+            archive.add(part, fitness[part], points[part])
+        return [archive.elites() for archive in archives]
+
+    k, treeless = 1 if levels == 4 else 3, impl.CVTArchive(centroids)
+    by_tree, treeless._tree = elites(impl.CVTArchive(centroids), impl.DNSArchive(200, k)), None
+    monkeypatch.setattr(impl.quality_diversity, "nearest", plain)
+    torch.testing.assert_close(by_tree, elites(treeless, impl.DNSArchive(200, k)))
 
 
 def test_a_target_is_frozen_and_follows_a_rebound_buffer():

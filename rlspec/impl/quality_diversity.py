@@ -4,12 +4,13 @@ A fitness of -inf marks an empty slot or cell. A candidate whose fitness is NaN 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from rlspec.impl.distributional import categorical_cross_entropy, categorical_projection
+from rlspec.impl.kernels.nearest import operator as nearest
 from rlspec.impl.precision import widened
 from rlspec.impl.validation import (
     check_axes,
@@ -26,9 +27,6 @@ __all__ = [
     "joint_batch_norm", "qd_score", "target_free_loss", "weight_norm",
 ]  # fmt: skip
 
-# Distances held at once: few enough for a CPU's cache, or enough to fill a GPU.
-_CPU_PAIRS, _DEVICE_PAIRS = 2**18, 2**25
-
 
 def dominated_novelty(fitness: Tensor, descriptors: Tensor, k: int) -> Tensor:
     """The mean distance to the k nearest others that are at least as fit, or +inf if there is none.
@@ -39,19 +37,8 @@ def dominated_novelty(fitness: Tensor, descriptors: Tensor, k: int) -> Tensor:
     check_floating(fitness=fitness, descriptors=descriptors)
     check_axes(fitness=(fitness, "N"), descriptors=(descriptors, "N D"))
     check_count("k", k)
-    live = (fitness > -math.inf) & descriptors.isfinite().all(-1)
-    points = torch.where(live[:, None], widened(descriptors.detach()), 0)
-    levels = torch.where(live, fitness.detach(), -math.inf)
-    ranks = torch.searchsorted(levels.sort().values, levels).to(points.dtype)
-    # Each is its own nearest competitor, so one more is found and the first is dropped.
-    nearest = points.new_empty(len(points), min(k + 1, len(points)))
-    for rows, squares in _squared_distances(points, points):
-        # +inf for the less fit and -inf for the rest: on a CPU this is faster than a comparison and `where`.
-        rivals = squares.clamp_min_((ranks[rows, None] - 0.5 - ranks).mul_(math.inf))
-        nearest[rows] = rivals.topk(nearest.shape[-1], largest=False).values
-    found = nearest[:, 1:] < math.inf
-    means = torch.where(found, nearest[:, 1:], 0).sqrt().sum(-1) / found.sum(-1)
-    return torch.where(live, torch.where(found.any(-1), means, math.inf), -math.inf).to(descriptors.dtype)
+    check_count("the number of descriptor dimensions", descriptors.shape[-1])
+    return nearest.novelty(fitness.detach(), widened(descriptors.detach()), k).to(descriptors.dtype)
 
 
 def dns_survivors(
@@ -100,12 +87,9 @@ def cvt_cell(descriptors: Tensor, centroids: Tensor) -> Tensor:
     check_floating(descriptors=descriptors, centroids=centroids)
     check_axes(descriptors=(descriptors, "... D"), centroids=(centroids, "N D"))
     check_count("the number of centroids", len(centroids))
+    check_count("the number of descriptor dimensions", descriptors.shape[-1])
     points = widened(descriptors.detach()).reshape(-1, descriptors.shape[-1])
-    cells = points.new_empty(len(points), dtype=torch.int64)
-    for rows, squares in _squared_distances(points, widened(centroids.detach())):
-        least, nearest = squares.min(-1)
-        cells[rows] = torch.where(least < math.inf, nearest, -1)
-    return cells.reshape(descriptors.shape[:-1])
+    return nearest.closest(points, widened(centroids.detach())).reshape(descriptors.shape[:-1])
 
 
 def archive_insert(elite_fitness: Tensor, cells: Tensor, fitness: Tensor) -> Tensor:
@@ -200,17 +184,3 @@ def target_free_loss(
     targets = categorical_projection(chosen, soft, (~terminated).to(probs.dtype) * gamma, v_min, v_max)
     loss = categorical_cross_entropy(widened(logits), targets.unsqueeze(-2).expand_as(logits))
     return (loss * logits.shape[-2]).to(logits.dtype)
-
-
-def _squared_distances(points: Tensor, others: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """From a few rows of `points` at a time to all `others`. By differences: |a|^2 - 2ab + |b|^2 cancels."""
-    check_count("the number of descriptor dimensions", points.shape[-1])
-    height = max(1, (_CPU_PAIRS if points.is_cpu else _DEVICE_PAIRS) // max(1, len(others)))
-    columns = others.T.contiguous()
-    for start in range(0, len(points), height):
-        rows = slice(start, start + height)
-        squares = (points[rows, :1] - columns[0]).square_()
-        for axis in range(1, len(columns)):
-            gaps = points[rows, axis, None] - columns[axis]
-            squares.addcmul_(gaps, gaps)
-        yield rows, squares

@@ -1,7 +1,6 @@
 """Quality-diversity archives.
 
-Fitness and the bookkeeping stay on the host. Distances come from a k-d tree on the CPU, and from the
-operators `cvt_cell` and `dns_survivors` on other devices.
+Fitness and the bookkeeping stay on the host. Distances are measured on the archive's device, in float64.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,7 +28,6 @@ class _Archive:
         self._columns = Columns(slots, device, dtype, on_host=("fitness", "descriptors"))
         self._dimensions, self._rng = dimensions, np.random.default_rng(seed)
         self._fitness = np.full(slots, -np.inf, self._columns.real)
-        self._uses_tree = self._columns.device.type == "cpu"
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._fitness > -np.inf))
@@ -157,25 +155,23 @@ class CVTArchive(_CellArchive):
     """MAP-Elites with a cell for each of `centroids` [C, D]. The nearest wins, and the lowest if tied."""
 
     def __init__(self, centroids: Any, **options: Any) -> None:
-        from rlspec.impl.stateful import kd_tree
+        from rlspec.impl.kernels.nearest.cpu import Tree
 
         self._centroids = np.array(on_host(centroids), np.float64, order="C")
         if self._centroids.ndim != 2 or not self._centroids.size or not np.isfinite(self._centroids).all():
             raise ValueError(f"centroids must be a finite array [C, D], got shape {self._centroids.shape}")
         super().__init__(*self._centroids.shape, **options)
-        self._tree = kd_tree.build(self._centroids, np.zeros(len(self._centroids)))
+        # Kept, where `cvt_cell` would build it again for each batch.
+        self._tree = Tree(self._centroids) if self._columns.device.type == "cpu" else None
         self._on_device = self._columns.tensor(self._centroids)
 
     def _layout(self) -> list[Any]:
         return [self._centroids.tolist()]
 
     def _cells(self, descriptors: NDArray[Any]) -> Slots:
-        from rlspec.impl.stateful import kd_tree
-
-        points = descriptors.astype(np.float64)
-        if self._uses_tree:
-            return on_host(kd_tree.nearest(*self._tree, points, np.zeros(len(points)), 1)[1])
-        return on_host(cvt_cell(self._columns.tensor(points), self._on_device))
+        if self._tree:
+            return self._tree.closest(descriptors)
+        return on_host(cvt_cell(self._columns.tensor(descriptors).double(), self._on_device))
 
 
 class DNSArchive(_Archive):
@@ -198,31 +194,11 @@ class DNSArchive(_Archive):
         winners = np.arange(len(fitness))
         if len(filled) + len(fitness) > len(free):
             held = self._columns.arrays["descriptors"].take(filled, 0)
-            kept = self._survivors(
-                np.concatenate([self._fitness[filled], fitness], dtype=np.float64),
-                np.concatenate([held, descriptors], dtype=np.float64),
+            levels, points = (
+                self._columns.tensor(np.concatenate(parts, dtype=np.float64))
+                for parts in ((self._fitness[filled], fitness), (held, descriptors))
             )
+            mask = dns_survivors(levels, points, self._k, len(free), protect_leader=self._protect_leader)
+            kept = on_host(mask)
             free[filled], winners = ~kept[: len(filled)], np.flatnonzero(kept[len(filled) :])
         return winners, np.flatnonzero(free)[: len(winners)]
-
-    def _survivors(self, fitness: NDArray[np.float64], points: NDArray[np.float64]) -> NDArray[np.bool_]:
-        from rlspec.impl.stateful import kd_tree
-
-        capacity, tensor = len(self._fitness), self._columns.tensor
-        if not self._uses_tree:
-            protect = self._protect_leader
-            return on_host(
-                dns_survivors(tensor(fitness), tensor(points), self._k, capacity, protect_leader=protect)
-            )
-        tree = kd_tree.build(points, fitness)
-        # In the tree's own order, neighbouring queries share its cache lines. Each finds itself first.
-        squares = kd_tree.nearest(*tree, tree[0], tree[1], min(self._k + 1, len(points)))[0][:, 1:]
-        found, scores = squares < np.inf, np.empty(len(points))
-        totals, counts = np.sqrt(np.where(found, squares, 0)).sum(1), found.sum(1)
-        scores[tree[2]] = np.where(counts, totals / np.maximum(counts, 1), np.inf)
-        if self._protect_leader:
-            scores[np.where(fitness == fitness.max(), scores, -np.inf).argmax()] = np.inf
-        bar = np.partition(scores, -capacity)[-capacity]
-        kept: NDArray[np.bool_] = scores > bar
-        kept[np.flatnonzero(scores == bar)[: capacity - kept.sum()]] = True
-        return kept

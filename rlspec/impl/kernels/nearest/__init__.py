@@ -1,0 +1,1 @@
+"""Exact nearest neighbours, in memory linear in the points."""
