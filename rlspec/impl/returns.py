@@ -6,12 +6,21 @@ Below, a step is *linked* when it ends neither its episode nor its row. Results 
 float input: detach them to use them as targets.
 """
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.scan.layout import Scan
-from rlspec.impl.kernels.scan.operator import run
-from rlspec.impl.validation import check_count, check_flags, check_floating, check_range, check_same_shape
+from rlspec.impl.kernels.scan.layout import FLAGS, READS, Scan
+from rlspec.impl.kernels.scan.operator import run, run_if_usual
+from rlspec.impl.validation import (
+    check_count,
+    check_flags,
+    check_floating,
+    check_range,
+    check_rows,
+    check_same_shape,
+)
 
 __all__ = [
     "discounted_return",
@@ -37,11 +46,8 @@ def gae(
 
     A[t] = r[t] + gamma (1 - terminated[t]) next_values[t] - values[t] + gamma lam linked[t] A[t+1]
     """
-    rewards, values, next_values = _trajectory(
-        terminated, truncated, rewards=rewards, values=values, next_values=next_values
-    )
     gamma, lam = _fraction("gamma", gamma), _fraction("lam", lam)
-    return run(Scan("gae", rewards, values, next_values, None, terminated, truncated, gamma, lam))[0]
+    return _run(Scan("gae", rewards, values, next_values, None, terminated, truncated, gamma, lam))[0]
 
 
 def discounted_return(
@@ -51,9 +57,8 @@ def discounted_return(
 
     G[t] = r[t] + gamma (1 - terminated[t]) (G[t+1] if linked[t] else next_values[t])
     """
-    rewards, next_values = _trajectory(terminated, truncated, rewards=rewards, next_values=next_values)
     gamma = _fraction("gamma", gamma)
-    return run(Scan("discounted", rewards, None, next_values, None, terminated, truncated, gamma))[0]
+    return _run(Scan("discounted", rewards, None, next_values, None, terminated, truncated, gamma))[0]
 
 
 def td_lambda(
@@ -63,9 +68,8 @@ def td_lambda(
 
     G[t] = r[t] + gamma (1 - terminated[t]) (next_values[t] + lam linked[t] (G[t+1] - next_values[t]))
     """
-    rewards, next_values = _trajectory(terminated, truncated, rewards=rewards, next_values=next_values)
     gamma, lam = _fraction("gamma", gamma), _fraction("lam", lam)
-    return run(Scan("td_lambda", rewards, None, next_values, None, terminated, truncated, gamma, lam))[0]
+    return _run(Scan("td_lambda", rewards, None, next_values, None, terminated, truncated, gamma, lam))[0]
 
 
 def n_step_return(
@@ -75,11 +79,11 @@ def n_step_return(
 
     G_n[t] = r[t] + gamma (1 - terminated[t]) (G_{n-1}[t+1] if linked[t] and n > 1 else next_values[t])
     """
-    rewards, next_values = _trajectory(terminated, truncated, rewards=rewards, next_values=next_values)
     gamma = _fraction("gamma", gamma)
     check_count("n", n)
+    check_rows("T", rewards=rewards)
     kind, n = ("n_step", int(n)) if n < rewards.shape[-1] else ("discounted", 1)
-    return run(Scan(kind, rewards, None, next_values, None, terminated, truncated, gamma, n=n))[0]
+    return _run(Scan(kind, rewards, None, next_values, None, terminated, truncated, gamma, n=n))[0]
 
 
 def vtrace(
@@ -101,13 +105,10 @@ def vtrace(
     advantages[t] = rho[t] (r[t] + gamma (1 - terminated[t]) w[t] - values[t])
     w[t] = targets[t+1] if linked[t] else next_values[t]
     """
-    rewards, values, next_values, log_ratios = _trajectory(
-        terminated, truncated, rewards=rewards, values=values, next_values=next_values, log_ratios=log_ratios
-    )
     check_range("rho_max", rho_max, 0)
     check_range("c_max", c_max, 0)
     numbers = _fraction("gamma", gamma), 1.0, float(rho_max), float(c_max)
-    targets, advantages = run(
+    targets, advantages = _run(
         Scan("vtrace", rewards, values, next_values, log_ratios, terminated, truncated, *numbers)
     )
     return targets, advantages
@@ -129,11 +130,8 @@ def retrace(
 
     G[t] = r[t] + gamma (1 - terminated[t]) next_values[t] + gamma linked[t] c[t+1] (G[t+1] - q[t+1])
     """
-    rewards, q, next_values, log_ratios = _trajectory(
-        terminated, truncated, rewards=rewards, q=q, next_values=next_values, log_ratios=log_ratios
-    )
     gamma, lam = _fraction("gamma", gamma), _fraction("lam", lam)
-    return run(Scan("retrace", rewards, q, next_values, log_ratios, terminated, truncated, gamma, lam))[0]
+    return _run(Scan("retrace", rewards, q, next_values, log_ratios, terminated, truncated, gamma, lam))[0]
 
 
 def normalize_advantages(advantages: Tensor, eps: float) -> Tensor:
@@ -155,36 +153,23 @@ def normalize_advantages(advantages: Tensor, eps: float) -> Tensor:
     return (centred / torch.where(scale == 0, 1, scale)).to(advantages.dtype)
 
 
-def _trajectory(terminated: Tensor, truncated: Tensor, **floats: Tensor) -> list[Tensor]:
-    """Check a trajectory's arrays, and return the floats in their common dtype."""
-    arrays = [*floats.values()]
-    if _already_agree(arrays, terminated, truncated):
-        return arrays
-    check_floating(**floats)
-    check_flags(terminated=terminated, truncated=truncated)
-    check_same_shape(**floats, terminated=terminated, truncated=truncated)
-    if terminated.ndim == 0:
-        raise ValueError("rewards must have axes [..., T], got shape ()")
-    dtype = arrays[0].dtype
-    for array in arrays:
-        dtype = torch.promote_types(dtype, array.dtype)
-    return [array.to(dtype) for array in arrays]
+def _run(scan: Scan) -> list[Tensor]:
+    return run_if_usual(scan) or run(_checked(scan))
 
 
-def _already_agree(floats: list[Tensor], terminated: Tensor, truncated: Tensor) -> bool:
-    """The usual case, in one pass: the checks that name a cause take longer than a small scan."""
-    first = floats[0]
-    if not (isinstance(first, Tensor) and isinstance(terminated, Tensor) and isinstance(truncated, Tensor)):
-        return False
-    shape, device, dtype = first.shape, first.device, first.dtype
-    for x in floats[1:]:
-        if not isinstance(x, Tensor) or x.dtype is not dtype or x.shape != shape or x.device != device:
-            return False
-    return (
-        dtype.is_floating_point
-        and terminated.dtype is truncated.dtype is torch.bool
-        and terminated.shape == truncated.shape == shape != ()
-        and terminated.device == truncated.device == device
+def _checked(scan: Scan) -> Scan:
+    """`scan` with its floats in their common dtype."""
+    fields = [name for name in Scan._fields if name in READS[scan.kind] and name not in FLAGS]
+    floats = {
+        "q" if (scan.kind, name) == ("retrace", "values") else name: getattr(scan, name) for name in fields
+    }
+    flags = {name: getattr(scan, name) for name in FLAGS}
+    check_rows("T", **floats)
+    check_flags(**flags)
+    check_same_shape(rewards=scan.rewards, **flags)
+    dtype = reduce(torch.promote_types, [x.dtype for x in floats.values()])
+    return Scan(
+        *[getattr(scan, name).to(dtype) if name in fields else getattr(scan, name) for name in Scan._fields]
     )
 
 

@@ -6,7 +6,7 @@ import math
 import torch
 
 from rlspec.impl import returns
-from rlspec.impl.kernels.scan import layout, operator
+from rlspec.impl.kernels.scan import cpu, operator
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 OPERATORS = ["gae", "discounted_return", "td_lambda", "n_step_return", "vtrace", "retrace"]
@@ -45,9 +45,21 @@ LAYOUTS = {
 
 def poison_outputs(monkeypatch):
     """Start outputs as NaN, so that an element left unwritten, or read too early, shows."""
+    empty_like, new_empty = torch.empty_like, torch.Tensor.new_empty
+    monkeypatch.setattr(torch, "empty_like", lambda *args, **options: _poisoned(empty_like(*args, **options)))
     monkeypatch.setattr(
-        operator, "allocate", lambda *args: [x.fill_(math.nan) for x in layout.allocate(*args)]
+        torch.Tensor, "new_empty", lambda *args, **options: _poisoned(new_empty(*args, **options))
     )
+
+
+def _poisoned(array):
+    return array.fill_(math.nan) if array.is_floating_point() else array
+
+
+def use_body(monkeypatch, body):
+    """Send CPU tensors to `body`."""
+    monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: body)
+    monkeypatch.setattr(cpu, "run_if_small", lambda scan, addresses: None)
 
 
 def call(name, case):

@@ -19,6 +19,7 @@ from tests.kernels.scan_cases import (
     on_arrays,
     poison_outputs,
     time_major,
+    use_body,
 )
 
 every_operator = pytest.mark.parametrize("name", OPERATORS)
@@ -29,7 +30,7 @@ def device(request, monkeypatch):
     poison_outputs(monkeypatch)
     if request.param != "plain":
         return request.param
-    monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: operator._plain_body)
+    use_body(monkeypatch, operator._plain_body)
     return "cpu"
 
 

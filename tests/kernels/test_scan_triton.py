@@ -21,6 +21,7 @@ from tests.kernels.scan_cases import (
     inputs,
     on_arrays,
     poison_outputs,
+    use_body,
 )
 
 triton = pytest.importorskip("triton")
@@ -59,7 +60,7 @@ class TestInterpreted:
     def small_tiles(self, monkeypatch):
         """Tiles of 2 x 8 in up to 3 chunks, so that short rows cross every kind of boundary."""
         poison_outputs(monkeypatch)
-        monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: cuda.launch)
+        use_body(monkeypatch, cuda.launch)
         monkeypatch.setattr(cuda, "choose_tiling", lambda *_: cuda.Tiling(2, 8, 1, 1, 3))
         cuda._plan.cache_clear()
 
@@ -91,7 +92,7 @@ class TestInterpreted:
     def test_the_tuned_tiling_past_its_block(self, monkeypatch):
         monkeypatch.undo()
         poison_outputs(monkeypatch)
-        monkeypatch.setattr(operator, "_body", lambda is_cpu, is_cuda: cuda.launch)
+        use_body(monkeypatch, cuda.launch)
         assert_matches_loop("gae", inputs("gae", (1, 1028), ends=0, gamma=0.999, lam=1))
 
 

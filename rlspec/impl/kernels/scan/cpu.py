@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.scan import numba_body
-from rlspec.impl.kernels.scan.layout import Scan, allocate, densify
+from rlspec.impl.kernels.scan.layout import READS, Scan, allocate, densify
 from rlspec.impl.kernels.threads import share_out
 
 # Waking a thread costs about as much as scanning this many elements, or twice as many time-major.
@@ -19,38 +18,40 @@ ELEMENTS_PER_THREAD = 1 << 18
 # Time-major threads share every step's line of memory, so each needs a long run of it.
 COLUMNS_PER_THREAD = 1024
 HUGE_PAGE_ELEMENTS = 1 << 22
+_REALS = {torch.float32: np.float32, torch.float64: np.float64}
+_KINDS = {kind: number for number, kind in enumerate(READS)}
+
+
+def run_if_small(scan: Scan, addresses: list[int]) -> list[Tensor] | None:
+    """The outputs, if the arrays at `addresses` can be read as they lie and are not worth a second thread."""
+    rewards = scan.rewards
+    size, dtype = rewards.numel(), rewards.dtype
+    if not (rewards.is_cpu and dtype in _REALS and 0 < size * scan.n < ELEMENTS_PER_THREAD):
+        return None
+    steps, time_major = rewards.shape[-1], not rewards.is_contiguous()
+    rows = size // steps
+    if time_major and rewards.stride() != (1, rows):
+        return None
+    out = last = torch.empty_like(rewards)
+    if scan.kind == "vtrace":
+        last = torch.empty_like(rewards)
+    places = out.data_ptr(), last.data_ptr()
+    _compiled(dtype)(_KINDS[scan.kind], *addresses, *places, *scan[7:], rows, steps, time_major, 0, rows)
+    return [out] if last is out else [out, last]
 
 
 def launch(scan: Scan, outputs: list[Tensor], time_major: bool) -> None:
     """Fill `outputs`."""
     out = outputs[0]
-    dtype = out.dtype
-    if dtype.itemsize < 4:
+    if out.dtype not in _REALS:
         _launch_in_float32(scan, outputs, time_major)
         return
-    # `arrays` owns any copies until the body has finished with their addresses.
-    arrays, addresses, strides = [], [], out.stride()
-    for array in scan.arrays:
-        if array is not None and array.stride() != strides:
-            array = densify(array, time_major)
-            arrays.append(array)
-        addresses.append(0 if array is None else array.data_ptr())
+    arrays = [x if x is None or x.stride() == out.stride() else densify(x, time_major) for x in scan.arrays]
+    addresses = [0 if x is None else x.data_ptr() for x in (*arrays, out, outputs[-1])]
     size, steps = out.numel(), out.shape[-1]
     rows = size // steps
-    body, kind = _compiled(dtype), numba_body.KINDS.index(scan.kind)
-    arguments = (
-        kind,
-        *addresses,
-        out.data_ptr(),
-        outputs[-1].data_ptr(),
-        *scan.numbers,
-        rows,
-        steps,
-        time_major,
-    )
-    if size < 2 * ELEMENTS_PER_THREAD:
-        body(*arguments, 0, rows)
-        return
+    body = _compiled(out.dtype)
+    arguments = _KINDS[scan.kind], *addresses, *scan.numbers, rows, steps, time_major
     if size >= HUGE_PAGE_ELEMENTS and sys.platform == "linux":
         _ask_for_huge_pages(outputs)
     repaid = size // ELEMENTS_PER_THREAD
@@ -81,4 +82,6 @@ def _ask_for_huge_pages(outputs: list[Tensor]) -> None:
 
 @cache
 def _compiled(dtype: torch.dtype) -> Any:
-    return numba_body.compile_for(np.float32 if dtype == torch.float32 else np.float64)
+    from rlspec.impl.kernels.scan import numba_body
+
+    return numba_body.compile_for(_REALS[dtype])

@@ -37,6 +37,49 @@ class Scan(NamedTuple):
         return self[7:]
 
 
+_COMMON = {"rewards", "next_values", "terminated", "truncated"}
+READS = {
+    "gae": _COMMON | {"values"},
+    "discounted": _COMMON,
+    "td_lambda": _COMMON,
+    "n_step": _COMMON,
+    "vtrace": _COMMON | {"values", "log_ratios"},
+    "retrace": _COMMON | {"values", "log_ratios"},
+    "linear": {"rewards", "values"},
+}
+FLAGS = ("terminated", "truncated")
+# For each array of a kind: whether it is a flag, or None if it is not read.
+_ROLES = {
+    kind: [name in FLAGS if name in reads else None for name in Scan._fields[1:7]]
+    for kind, reads in READS.items()
+}
+
+
+def addresses_if_alike(scan: Scan) -> list[int] | None:
+    """Where the arrays lie, if all are plain tensors that need no gradient and are laid out as `rewards` is.
+
+    It is one pass and takes any objects, since the checks that name a cause take longer than a small scan.
+    """
+    first = scan.rewards
+    if type(first) is not Tensor or first.layout is not torch.strided:
+        return None
+    shape, strides, device, dtype = first.shape, first.stride(), first.device, first.dtype
+    addresses = []
+    for x, is_flag in zip(scan[1:7], _ROLES[scan.kind], strict=False):
+        if is_flag is None:
+            addresses.append(0)
+        elif (
+            type(x) is Tensor
+            and x.dtype is (torch.bool if is_flag else dtype)
+            and (x is first or (x.shape == shape and x.stride() == strides and x.device == device))
+            and not (x.requires_grad or x.is_neg())
+        ):
+            addresses.append(x.data_ptr())
+        else:
+            return None
+    return addresses if shape and dtype.is_floating_point else None
+
+
 def is_time_major(array: Tensor) -> bool:
     """Whether the last axis, time, is the slowest in memory, as in the transpose of a [T, B] buffer."""
     if array.is_contiguous():

@@ -13,8 +13,8 @@ from numba import njit
 
 from rlspec.impl.kernels.simd import WIDTH, ahead, beyond, every, exp, first, load, spread, store, where
 
-KINDS = ("gae", "discounted", "td_lambda", "vtrace", "retrace", "n_step", "linear")
-GAE, DISCOUNTED, TD_LAMBDA, VTRACE, RETRACE, N_STEP, LINEAR = range(len(KINDS))
+# In the order of `layout.READS`.
+GAE, DISCOUNTED, TD_LAMBDA, N_STEP, VTRACE, RETRACE, LINEAR = range(7)
 
 inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 

@@ -9,25 +9,23 @@ import torch
 from torch import Tensor
 
 from rlspec.impl.kernels.eager import is_observed, is_transformed
-from rlspec.impl.kernels.scan import plain
-from rlspec.impl.kernels.scan.layout import Scan, allocate, is_time_major
+from rlspec.impl.kernels.scan import cpu, plain
+from rlspec.impl.kernels.scan.layout import FLAGS, READS, Scan, addresses_if_alike, allocate, is_time_major
 from rlspec.impl.validation import check_count, check_same_shape
 
 # The kernels take n passes over an n-step window; past this, plain torch's log2(n) rounds are quicker.
 LONGEST_FUSED_WINDOW = 256
-_COMMON = {"rewards", "next_values", "terminated", "truncated"}
-READS = {
-    "gae": _COMMON | {"values"},
-    "discounted": _COMMON,
-    "td_lambda": _COMMON,
-    "n_step": _COMMON,
-    "vtrace": _COMMON | {"values", "log_ratios"},
-    "retrace": _COMMON | {"values", "log_ratios"},
-    "linear": {"rewards", "values"},
-}
 FUSED_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 Body = Callable[[Scan, list[Tensor], bool], None]
+
+
+def run_if_usual(scan: Scan) -> list[Tensor] | None:
+    """Run a scan whose arrays are unchecked, if they are alike and nothing has to see the call."""
+    if torch.compiler.is_compiling() or is_transformed() or is_observed(()):
+        return None
+    addresses = addresses_if_alike(scan)
+    return (cpu.run_if_small(scan, addresses) or _compute(scan)) if addresses else None
 
 
 def run(scan: Scan) -> list[Tensor]:
@@ -68,8 +66,6 @@ def _compute(scan: Scan) -> list[Tensor]:
 @cache
 def _body(is_cpu: bool, is_cuda: bool) -> Body:
     if is_cpu:
-        from rlspec.impl.kernels.scan import cpu
-
         return cpu.launch
     if is_cuda and find_spec("triton"):
         from rlspec.impl.kernels.scan import cuda
@@ -91,7 +87,7 @@ def _operator(*arguments: Any) -> list[Tensor]:
         raise ValueError(f"no scan of kind {scan.kind!r} takes {', '.join(arrays)}")
     check_same_shape(**arrays)
     for name, array in arrays.items():
-        dtype = torch.bool if name in ("terminated", "truncated") else scan.rewards.dtype
+        dtype = torch.bool if name in FLAGS else scan.rewards.dtype
         if array.dtype != dtype:
             raise ValueError(f"{name} must be a {dtype} tensor, got {array.dtype}")
     check_count("n", scan.n)
