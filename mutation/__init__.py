@@ -1,0 +1,1 @@
+"""Mutation testing of a copy of one commit. docs/mutation-testing.md describes it."""

@@ -1,0 +1,135 @@
+"""python -m mutation [PART ...]: mutate a copy of a commit, and print the score of each part."""
+
+import argparse
+import ast
+import importlib
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tomllib
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+
+from mutation.mutants import mutants_of
+from mutation.running import Warm, forked, run_cold, swappable
+
+HERE = Path(__file__).resolve().parent
+PARTS = tomllib.loads((HERE / "parts.toml").read_text(encoding="utf-8"))
+EQUIVALENT = tomllib.loads((HERE / "equivalent.toml").read_text(encoding="utf-8"))["group"]
+TARGET = 0.97
+_PRELOADED = ("torch", "torch._dynamo", "numba", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
+
+
+def is_equivalent(mutant):
+    return any(
+        mutant.name in group.get("mutants", ()) or ("rule" in group and re.search(group["rule"], mutant.name))
+        for group in EQUIVALENT
+    )
+
+
+class Ledger:
+    """Every outcome so far. A kill stands while its function is unchanged."""
+
+    def __init__(self, path, commit):
+        self.path, self.commit = path, commit
+        path.touch()
+
+    def add(self, mutant, outcome, test):
+        with self.path.open("a", encoding="utf-8") as file:
+            print(json.dumps([mutant.name, mutant.digest, outcome, test, self.commit]), file=file)
+
+    def read(self):
+        rows = map(json.loads, self.path.read_text(encoding="utf-8").splitlines())
+        return {(name, digest): (outcome, commit) for name, digest, outcome, _, commit in rows}
+
+    def pending(self, mutants):
+        known, unseen = self.read(), ("survived", None)
+        found = ((x, *known.get((x.name, x.digest), unseen)) for x in mutants if not is_equivalent(x))
+        return [x for x, outcome, commit in found if outcome == "survived" and commit != self.commit]
+
+
+def enter_copy(folder, commit):
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments], text=True).strip()
+
+    commit = git("-C", HERE, "rev-parse", commit)
+    git("init", "--quiet", folder)
+    git("-C", folder, "fetch", "--quiet", HERE.parent, commit)
+    git("-C", folder, "checkout", "--quiet", "--force", "--detach", commit)
+    os.chdir(folder)
+    sys.path.insert(0, str(folder))
+    os.environ.update(PYTHONPATH=str(folder), OMP_NUM_THREADS="1")
+    return commit
+
+
+def chosen(part, seed):
+    paths = sorted(str(path) for pattern in part["files"] for path in Path().glob(pattern))
+    mutants = [x for path in paths for x in mutants_of(path, Path(path).read_text(encoding="utf-8"))]
+    if "sample" not in part:
+        return mutants, len(mutants)
+    # Each mutant draws its own lot, so that an edit elsewhere leaves the sample as it is.
+    drawn = sorted(mutants, key=lambda x: random.Random(f"{seed} {x.name}").random())[: part["sample"]]
+    return sorted(drawn, key=lambda x: (x.path, x.span.start)), len(mutants)
+
+
+def run_file(part, mutants, ledger, keyword):
+    path = mutants[0].path
+    source = Path(path).read_text(encoding="utf-8")
+    family = part.get("family", {}).get(Path(path).stem, Path(path).stem)
+    tests = [str(test) for x in part["tests"] for test in sorted(Path().glob(x.format(family=family)))]
+    words = [f"({k.format(family=family)})" for k in (part.get("k"), keyword) if k]
+    arguments = [*tests, "-m", "not peers and not slow", "-k", " and ".join(words)]
+    live = swappable(ast.parse(source))
+    if warm := [x for x in mutants if x.function in live]:
+        _, code = forked(lambda _: os._exit(Warm(warm, ledger.add).run(arguments)))
+        assert code == 0, f"the run of {path} broke down"
+    if cold := [x for x in mutants if x.function not in live]:
+        assert run_cold(path, source, arguments) == ("survived", None), f"tests fail on {path} as it is"
+        for mutant in cold:
+            ledger.add(mutant, *run_cold(path, mutant.applied_to(source), arguments))
+
+
+def report(name, mutants, population, ledger):
+    known, counts = ledger.read(), Counter()
+    for mutant in mutants:
+        outcome = known.get((mutant.name, mutant.digest), ["not run"])[0]
+        counts["equivalent" if outcome in ("survived", "not run") and is_equivalent(mutant) else outcome] += 1
+        if outcome == "survived" and not is_equivalent(mutant):
+            print(mutant.name)
+    score = (counts["killed"] + counts["hung"]) / max(len(mutants) - counts["equivalent"], 1)
+    print(f"{name}: {score:.1%} killed; {len(mutants)} of {population} mutants: {dict(counts)}", flush=True)
+    return score
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--commit", default="HEAD")
+    parser.add_argument(
+        "--folder", type=Path, default=HERE.parent / ".mutation_cache", help="copy and ledger"
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the names of mutants")
+    parser.add_argument("-k", default="", help="narrow the tests, as in pytest")
+    parser.add_argument("--seed", type=int, default=0, help="of the parts that are sampled")
+    parser.add_argument("--report", action="store_true", help="run nothing")
+    options = parser.parse_args()
+    folder = options.folder.resolve()
+    ledger = Ledger(folder / "ledger.jsonl", enter_copy(folder / "copy", options.commit))
+    for module in () if options.report else _PRELOADED:
+        importlib.import_module(module)
+    scores = []
+    for name in options.parts:
+        mutants, population = chosen(PARTS[name], options.seed)
+        mutants = [mutant for mutant in mutants if re.search(options.only, mutant.name)]
+        for _, batch in groupby([] if options.report else ledger.pending(mutants), lambda x: x.path):
+            run_file(PARTS[name], list(batch), ledger, options.k)
+        scores.append(report(name, mutants, population, ledger))
+    return min(scores) < TARGET
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,221 @@
+"""Run mutants against tests, each mutant in a fork of its own."""
+
+import ast
+import gc
+import inspect
+import os
+import resource
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from itertools import pairwise
+from multiprocessing import Pipe
+from pathlib import Path
+from types import FunctionType
+
+import coverage
+import pytest
+from _pytest.runner import runtestprotocol
+from hypothesis import Phase, settings
+
+# Under any other decorator, such as Numba's or a cache, a function's code is not what runs at each call.
+_TRANSPARENT = {
+    "nx.exact", "property", "cached_property", "staticmethod", "classmethod", "abstractmethod",
+    "torch.no_grad()", "torch.enable_grad()", "once_differentiable",
+}  # fmt: skip
+_MEMORY = 12 << 30
+_COLD_SECONDS = 120
+
+
+def forked(job):
+    """What `job(send)` sent from a child process, and the child's exit code."""
+    receiver, sender = Pipe(duplex=False)
+    if not (pid := os.fork()):
+        try:
+            job(sender.send)
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        os._exit(0)
+    sender.close()
+    messages = []
+    try:
+        while True:
+            messages.append(receiver.recv())
+    except EOFError:
+        return messages, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def swappable(tree):
+    """The functions of a module whose code can be replaced in a live process, by qualified name."""
+    found, scopes = {}, [("", tree)]
+    for prefix, scope in scopes:
+        for node in scope.body:
+            if isinstance(node, ast.ClassDef):
+                scopes.append((f"{prefix}{node.name}.", node))
+            elif (
+                isinstance(node, ast.FunctionDef) and {*map(ast.unparse, node.decorator_list)} <= _TRANSPARENT
+            ):
+                found[prefix + node.name] = node
+    return found
+
+
+class Session:
+    """A pytest plugin. With `send`, the process reports each test and ends at the first failure."""
+
+    send = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self):
+        settings.register_profile("unshrunk", settings.default, phases=[Phase.explicit, Phase.generate])
+        settings.load_profile("unshrunk")
+
+    def pytest_runtest_logstart(self, nodeid):
+        if self.send:
+            self.send((nodeid, time.process_time()))
+
+    def pytest_collectreport(self, report):
+        if self.send and report.failed:
+            self.pytest_runtest_logstart(report.nodeid)
+            os._exit(1)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call):
+        if self.send and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            os._exit(1)
+
+    def run(self, arguments):
+        with tempfile.TemporaryDirectory() as self.scratch:
+            quiet = ["-p", "no:cacheprovider", "-qq", "--assert=plain", "--disable-warnings"]
+            return pytest.main([*quiet, f"--basetemp={self.scratch}", *arguments], [self])
+
+
+def verdict(started, code):
+    if not code:
+        return "survived", None
+    return "hung" if code == -signal.SIGPROF else "killed", started[-1][0] if started else "import"
+
+
+def run_cold(path, source, arguments):
+    """Write `source` to the copy, and import everything afresh with an empty Numba cache."""
+
+    def job(send):
+        sys.dont_write_bytecode = True
+        os.environ["NUMBA_CACHE_DIR"] = tempfile.tempdir = cache
+        sys.modules["numba"].core.config.reload_config()
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+        signal.setitimer(signal.ITIMER_PROF, _COLD_SECONDS)
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        session = Session()
+        session.send = send
+        os._exit(session.run(arguments))
+
+    file = Path(path)
+    original, times = file.read_bytes(), file.stat()
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            file.write_text(source, encoding="utf-8")
+            return verdict(*forked(job))
+        finally:
+            file.write_bytes(original)
+            os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+class Warm(Session):
+    """Run the tests once to see which reach each line, then swap each mutant's code into a fork."""
+
+    def __init__(self, mutants, record):
+        self.mutants, self.record = mutants, record
+        self.file = Path(mutants[0].path).resolve()
+        self.source = self.file.read_text(encoding="utf-8")
+        self.seconds, self.limits, self.tries, self.kills = {}, {}, Counter(), Counter()
+
+    def pytest_runtestloop(self, session):
+        assert not session.testsfailed, "collection failed"
+        self.items = {item.nodeid: item for item in session.items}
+        reached = self.trace()
+        self.live = [
+            x
+            for x in gc.get_objects()
+            if type(x) is FunctionType and x.__code__.co_filename == str(self.file)
+        ]
+        gc.freeze()
+        controlled = set()
+        for mutant in self.mutants:
+            tests = {test for line in mutant.lines for test in reached.get(line, ()) if test}
+            outcome, test = self.attempt(mutant.applied_to(self.source), mutant.function, tests)
+            if test and test not in controlled:
+                control = self.attempt(self.source, mutant.function, [test])
+                assert control == ("survived", None), f"{test} fails in a fork with no mutation"
+                controlled.add(test)
+            self.kills[mutant.function, test] += 1
+            self.record(mutant, outcome, test)
+        return True
+
+    def trace(self):
+        tracer = coverage.Coverage(data_file=None, include=[str(self.file)], config_file=False)
+        with tracer.collect():
+            for test, item in self.items.items():
+                tracer.switch_context(test)
+                start = time.process_time()
+                reports = runtestprotocol(item, log=False)
+                self.seconds[test] = time.process_time() - start
+                self.limits[test] = 2 + 10 * self.seconds[test]
+                self.forget_answers()
+                if any(report.failed for report in reports):
+                    print(f"left out, since it fails with no mutation: {test}", file=sys.stderr)
+                    del self.seconds[test]
+        lines = tracer.get_data().contexts_by_lineno(str(self.file))
+        return {line: self.seconds.keys() & tests for line, tests in lines.items()}
+
+    def forget_answers(self):
+        """The checker caches the reference's answers, which only a mutant of `impl` leaves valid."""
+        if not self.mutants[0].path.startswith("rlspec/impl/"):
+            for module in [x for name, x in sys.modules.items() if name.startswith("rlspec.checking.")]:
+                for cached in [x for x in vars(module).values() if hasattr(x, "cache_clear")]:
+                    cached.cache_clear()
+
+    def attempt(self, source, function, tests):
+        def cost_of_a_kill(test):
+            odds = (self.kills[function, test] + 0.2) / (self.tries[function, test] + 1)
+            return self.seconds[test] / odds, test
+
+        def job(send):
+            self.send = send
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+            self.swap(source, function)
+            for test in sorted(tests, key=cost_of_a_kill):
+                # CPU time, so that load on the machine kills nothing.
+                signal.setitimer(signal.ITIMER_PROF, self.limits[test])
+                self.pytest_runtest_logstart(test)
+                runtestprotocol(self.items[test], log=False)
+
+        before = set(Path(self.scratch).iterdir())
+        started, code = forked(job)
+        assert started or not code, f"could not swap in a mutant of {function}"
+        for folder in set(Path(self.scratch).iterdir()) - before:
+            shutil.rmtree(folder, ignore_errors=True)
+        self.tries.update((function, test) for test, _ in started)
+        for (test, start), (_, end) in pairwise(started):
+            self.seconds[test] = end - start
+        return verdict(started, code)
+
+    def swap(self, source, function):
+        """Change the function in place, so that every reference to it sees the mutant."""
+        tree = ast.parse(source)
+        code = compile(tree, str(self.file), "exec", dont_inherit=True)
+        for name in function.split("."):
+            code = next(x for x in code.co_consts if inspect.iscode(x) and x.co_name == name)
+        (target,) = (x for x in self.live if x.__code__.co_qualname == function)
+        target.__code__ = code
+        signature = ast.unparse(swappable(tree)[function].args)
+        scope = {}
+        exec(f"from __future__ import annotations\ndef model({signature}): pass", target.__globals__, scope)
+        target.__defaults__, target.__kwdefaults__ = (
+            scope["model"].__defaults__,
+            scope["model"].__kwdefaults__,
+        )
