@@ -1,7 +1,7 @@
 """Outcomes from and to arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,32 @@ from rlspec.mdp.outcomes import Outcomes, check_size, checked_outcomes, expected
 from rlspec.mdp.table import OutcomeTable
 
 # Above this many outcomes, numeric arrays stay float64 columns until exact outcomes are asked for.
-MAX_EAGER_OUTCOMES = 20_000
+MAX_EAGER_OUTCOMES = 500
+# Narrower floats wait longer, since in float64 they no longer read as the short numbers that were meant.
+MAX_EAGER_NARROW_OUTCOMES = 20_000
 MAX_DENSE_ENTRIES = 250_000_000
+
+
+class Rows(NamedTuple):
+    """Row i of a matrix has its entries at offsets[i]:offsets[i + 1]. A target may come twice."""
+
+    offsets: np.ndarray
+    targets: np.ndarray
+    probabilities: np.ndarray
+
+    def sparse(self, width: int) -> Any:
+        from scipy.sparse import csr_array
+
+        columns = self.probabilities.copy(), self.targets.astype(np.int32), self.offsets.astype(np.int32)
+        matrix = csr_array(columns, shape=(len(self.offsets) - 1, width))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def dense(self, width: int) -> np.ndarray:
+        height = len(self.offsets) - 1
+        cells = np.repeat(np.arange(height) * width, np.diff(self.offsets)) + self.targets
+        return np.bincount(cells, self.probabilities, minlength=height * width).reshape(height, width)
 
 
 def outcomes_of(transitions: Any, rewards: Any, terminated: Any) -> Outcomes:
@@ -21,29 +45,39 @@ def outcomes_of(transitions: Any, rewards: Any, terminated: Any) -> Outcomes:
     n_states, n_actions = rewards.shape[:2]
     check_size(n_states, n_actions)
     shape = (n_states, n_actions, n_states)
-    pairs, next_states, probabilities = _entries(transitions, shape)
-    check_size(n_states, n_actions, len(pairs))
-    flags = _flags(terminated, shape)
+    offsets, next_states, probabilities = _entries(transitions, shape)
+    check_size(n_states, n_actions, len(next_states))
+    flags = None if terminated is None else _flags(terminated, shape)
     if rewards.ndim == 3 and rewards.shape != shape:
         raise ValueError(f"rewards must be [S,A] or [S,A,S], and have shape {list(rewards.shape)}")
     if rewards.ndim == 3 and rewards.dtype.kind == "f":
         for state, action, next_state in np.argwhere(~np.isfinite(rewards))[:1]:
             named_exact(rewards[state, action, next_state], f"state {state}, action {action}: reward")
-    index = (*np.divmod(pairs, n_actions), next_states)
-    columns = (probabilities, next_states, rewards[index[: rewards.ndim]], flags[index])
-    return from_columns(n_actions, np.searchsorted(pairs, np.arange(n_states * n_actions + 1)), columns)
+    lengths = np.diff(offsets)
+
+    def by_outcome(array: np.ndarray) -> np.ndarray:
+        if array.ndim == 2:
+            return np.repeat(array.ravel(), lengths)
+        if array.ndim == 3:
+            return array.reshape(-1, n_states)[np.repeat(np.arange(len(lengths)), lengths), next_states]
+        return np.asarray(array[next_states])
+
+    ends = np.zeros(len(next_states), bool) if flags is None else by_outcome(flags)
+    return from_columns(n_actions, offsets, (probabilities, next_states, by_outcome(rewards), ends))
 
 
 def from_columns(n_actions: int, offsets: np.ndarray, columns: Sequence[np.ndarray]) -> Outcomes:
-    """Outcomes from the columns of an `OutcomeTable`, in any dtype."""
+    """Outcomes from the columns of an `OutcomeTable`, in any dtype. It may keep them, uncopied."""
     probabilities, next_states, rewards, terminated = columns
-    if len(rewards) > MAX_EAGER_OUTCOMES and _fits_float64(probabilities) and _fits_float64(rewards):
+    narrow = any(c.dtype.kind == "f" and c.dtype.itemsize < 8 for c in (probabilities, rewards))
+    most_eager = MAX_EAGER_NARROW_OUTCOMES if narrow else MAX_EAGER_OUTCOMES
+    if len(rewards) > most_eager and _fits_float64(probabilities) and _fits_float64(rewards):
         return OutcomeTable(
             n_actions,
             offsets,
-            probabilities.astype(np.float64),
+            probabilities.astype(np.float64, copy=False),
             next_states,
-            rewards.astype(np.float64),
+            rewards.astype(np.float64, copy=False),
             terminated,
         ).check()
     # tolist() would widen float32, and so lose how coarsely each number was rounded.
@@ -57,28 +91,31 @@ def arrays_of(outcomes: Outcomes, *, exact: bool, sparse: bool) -> tuple[Any, np
         raise ValueError("SciPy's sparse arrays cannot hold Fractions: choose exact or sparse")
     if exact:
         return _exact_arrays(outcomes)
-    table = OutcomeTable.of(outcomes)
+    rows, rewards = rows_of(OutcomeTable.of(outcomes))
+    size, n_actions = rewards.shape
+    if sparse:
+        return rows.sparse(size), rewards
+    _check_dense_size(size, n_actions)
+    return rows.dense(size).reshape(size, n_actions, size), rewards
+
+
+def rows_of(table: OutcomeTable) -> tuple[Rows, np.ndarray]:
+    """Transitions and expected rewards [S,A], with one more state, which absorbs, if anything terminates."""
     size, n_actions = len(table) + bool(table.terminated.any()), table.n_actions
     probabilities = table.normalised_probabilities()
     rewards = np.zeros((size, n_actions))
-    rewards[: len(table)] = table.sum_by_pair(probabilities * table.rewards).reshape(-1, n_actions)
-    offsets, targets = table.offsets.astype(np.int32), table.next_states.astype(np.int32)
+    rewards.ravel()[: len(table) * n_actions] = (
+        table.rewards[table.offsets[:-1]]
+        if table.has_one_reward_a_pair
+        else table.sum_by_pair(probabilities * table.rewards)
+    )
+    offsets, targets = table.offsets.astype(np.uint32), table.next_states.astype(np.uint32)
     if size > len(table):
         targets[table.terminated] = size - 1
-        offsets = np.r_[offsets, offsets[-1] + np.arange(1, n_actions + 1, dtype=np.int32)]
-        targets = np.r_[targets, np.full(n_actions, size - 1, np.int32)]
-        probabilities = np.r_[probabilities, np.ones(n_actions)]
-    if sparse:
-        from scipy.sparse import csr_array
-
-        matrix = csr_array((probabilities, targets, offsets), shape=(size * n_actions, size))
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        return matrix, rewards
-    _check_dense_size(size, n_actions)
-    pairs = np.repeat(np.arange(size * n_actions), np.diff(offsets))
-    dense = np.bincount(pairs * size + targets, probabilities, minlength=size * n_actions * size)
-    return dense.reshape(size, n_actions, size), rewards
+        offsets = np.concatenate([offsets, offsets[-1] + np.arange(1, n_actions + 1, dtype=np.uint32)])
+        targets = np.concatenate([targets, np.full(n_actions, size - 1, np.uint32)])
+        probabilities = np.concatenate([probabilities, np.ones(n_actions)])
+    return Rows(offsets, targets, probabilities), rewards
 
 
 def _exact_arrays(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +138,7 @@ def _check_dense_size(n_states: int, n_actions: int) -> None:
 
 
 def _entries(transitions: Any, shape: tuple[int, int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pair, next state and probability of each non-zero entry, ordered by pair."""
+    """Where each pair's non-zero entries begin, and their next states and probabilities."""
     flat_shape = (shape[0] * shape[1], shape[2])
     is_sparse = hasattr(transitions, "tocoo")
     transitions = transitions if is_sparse else _dense(transitions, "transitions")
@@ -115,19 +152,21 @@ def _entries(transitions: Any, shape: tuple[int, int, int]) -> tuple[np.ndarray,
     if is_sparse:
         flat = flat.tocsr(copy=True)
         flat.sum_duplicates()
-        flat.eliminate_zeros()
-        return np.repeat(np.arange(flat_shape[0]), np.diff(flat.indptr)), flat.indices, flat.data
-    pairs, next_states = np.nonzero(flat != 0)
-    return pairs, next_states, flat[pairs, next_states]
+        if not flat.data.all():
+            flat.eliminate_zeros()
+        return flat.indptr.astype(np.int64), flat.indices, flat.data
+    cells = np.flatnonzero(flat != 0)
+    firsts = np.arange(flat_shape[0] + 1) * flat_shape[1]
+    offsets, probabilities = np.searchsorted(cells, firsts), flat.ravel()[cells]
+    cells -= np.repeat(firsts[:-1], np.diff(offsets))
+    return offsets, cells, probabilities
 
 
 def _flags(terminated: Any, shape: tuple[int, int, int]) -> np.ndarray:
-    if terminated is None:
-        return np.broadcast_to(False, shape)
     flags = _dense(terminated, "terminated")
     if flags.shape not in (shape[:1], shape[:2], shape) or not ((flags == 0) | (flags == 1)).all():
         raise ValueError(f"terminated must hold flags [S], [S,A] or [S,A,S] = {list(shape)}")
-    return np.broadcast_to((flags[..., None] if flags.ndim == 2 else flags).astype(bool), shape)
+    return flags.astype(bool)
 
 
 def _dense(array: Any, name: str) -> np.ndarray:

@@ -7,15 +7,16 @@ import numpy as np
 
 from rlspec.mdp.arrays import from_columns
 from rlspec.mdp.model import MDP
-from rlspec.mdp.numbers import ONE, ZERO, Number, named_exact
+from rlspec.mdp.numbers import ONE, ZERO, Number, exact, named_exact
 from rlspec.mdp.outcomes import Outcome, check_size
 
 # In clockwise order, as (rows down, columns right).
 DIRECTIONS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 CELLS = {"S": "start", ".": "free", "F": "free", "#": "wall", "G": "goal", "H": "hole", "C": "cliff"}
 TERMINAL_CELLS = "#GH"
-# All families but Garnet are built as Fractions, one outcome at a time.
+# Chains are built as Fractions, one outcome at a time.
 MAX_FAMILY_STATES = 250_000
+MAX_GRID_STATES = 1_000_000
 
 
 def chain(n_states: int = 5, *, slip: Number = "1/5", gamma: Number = "19/20") -> MDP:
@@ -60,29 +61,33 @@ def gridworld(
     enters. G and H terminate, and C returns to a start. A slip goes to either side, evenly.
     """
     rows = _checked_layout(layout)
-    cells, width = "".join(rows), len(rows[0])
-    starts = [state for state, cell in enumerate(cells) if cell == "S"]
+    cells = np.array(list("".join(rows)))
+    states, starts = np.arange(len(cells)), np.flatnonzero(cells == "S")
     share, sideways = Fraction(1, len(starts)), _probability(slip, "slip") / 2
     named = {"G": goal_reward, "H": hole_reward, "C": cliff_reward}
-    rewards = {c: named_exact(named.get(c, step_reward), f"reward of a {CELLS[c]} cell") for c in CELLS}
-    turns = [(turn, p) for turn, p in ((0, 1 - 2 * sideways), (-1, sideways), (1, sideways)) if p]
-    steps = list(DIRECTIONS.values())
+    rewards = [named_exact(named.get(c, step_reward), f"reward of a {CELLS[c]} cell") for c in CELLS]
+    turns = {turn: p for turn, p in ((0, 1 - 2 * sideways), (-1, sideways), (1, sideways)) if p}
+    odds = [*turns.values(), *(p * share for p in turns.values()), ONE]
+    kinds, is_terminal = (cells[:, None] == list(CELLS)).argmax(axis=1), np.isin(cells, list(TERMINAL_CELLS))
 
-    def move(state: int, direction: int, probability: Fraction) -> list[Outcome]:
-        row, column = state // width + steps[direction][0], state % width + steps[direction][1]
-        if 0 <= row < len(rows) and 0 <= column < width and rows[row][column] != "#":
-            state = row * width + column
-        if cells[state] == "C":
-            return [Outcome(probability * share, start, rewards["C"]) for start in starts]
-        return [Outcome(probability, state, rewards[cells[state]], cells[state] in TERMINAL_CELLS)]
-
-    outcomes = [
-        [[Outcome(ONE, state, ZERO, True)]] * 4
-        if cell in TERMINAL_CELLS
-        else [[o for turn, p in turns for o in move(state, (action + turn) % 4, p)] for action in range(4)]
-        for state, cell in enumerate(cells)
-    ]
-    start = [share if cell == "S" else ZERO for cell in cells]
+    # A move [S,A,turn] has one outcome, or one for each start if it falls. Terminal cells keep one move.
+    entered = _neighbours(cells.reshape(len(rows), -1))[:, (np.arange(4)[:, None] + list(turns)) % 4]
+    entered[is_terminal] = states[is_terminal, None, None]
+    counts = np.where(cells[entered] == "C", len(starts), 1)
+    counts[is_terminal, :, 1:] = 0
+    check_size(len(cells), 4, int(counts.sum()))
+    moves = np.repeat(np.arange(counts.size), counts.ravel())
+    entered, stays = entered.ravel()[moves], is_terminal[moves // (4 * len(turns))]
+    falls, next_states = cells[entered] == "C", entered.copy()
+    next_states[falls] = np.resize(starts, falls.sum())
+    columns = (
+        _column(odds, np.where(stays, -1, moves % len(turns) + len(turns) * falls)),
+        next_states,
+        _column([*rewards, ZERO], np.where(stays, -1, kinds[entered])),
+        is_terminal[entered],
+    )
+    outcomes = from_columns(4, np.r_[0, counts.sum(axis=2).cumsum()], columns)
+    start = starts[0] if len(starts) == 1 else np.where(cells == "S", share, ZERO).tolist()
     return MDP(outcomes, gamma, start, action_names=list(DIRECTIONS), layout=rows)
 
 
@@ -90,7 +95,7 @@ def cliff(height: int = 4, width: int = 12, *, slip: Number = 0, gamma: Number =
     """Each step costs 1. A cliff between the start and the goal costs 100 and returns to the start."""
     if height < 2 or width < 2:
         raise ValueError(f"a cliff needs a height and a width of at least 2, not {height} and {width}")
-    _check_states(height * width, fewest=4)
+    _check_states(height * width, fewest=4, most=MAX_GRID_STATES)
     layout = ["." * width] * (height - 1) + ["S" + "C" * (width - 2) + "G"]
     return gridworld(layout, slip=slip, step_reward=-1, goal_reward=-1, gamma=gamma)
 
@@ -143,8 +148,22 @@ def _checked_layout(layout: str | Sequence[str]) -> list[str]:
         raise ValueError("the layout has no start, S")
     if len(rows[0]) == 1 and isinstance(layout, str) and len(layout.strip().splitlines()) < len(rows):
         raise ValueError("white space separates the rows of a layout, so its cells must not be spaced")
-    _check_states(len(rows) * len(rows[0]), fewest=1)
+    _check_states(len(rows) * len(rows[0]), fewest=1, most=MAX_GRID_STATES)
     return rows
+
+
+def _neighbours(grid: np.ndarray) -> np.ndarray:
+    """The state [S,4] that a step in each direction reaches. Walls and edges leave it where it is."""
+    states = np.arange(grid.size).reshape(grid.shape)
+    free = np.pad(np.where(grid == "#", -1, states), 1, constant_values=-1)
+    steps = [np.roll(free, (-down, -right), (0, 1))[1:-1, 1:-1] for down, right in DIRECTIONS.values()]
+    return np.stack([np.where(step < 0, states, step).ravel() for step in steps], axis=1)
+
+
+def _column(numbers: list[Fraction], picks: np.ndarray) -> np.ndarray:
+    """`numbers[picks]`, in float64 if they are so simple that it reads back as they are."""
+    simple = all(n.denominator <= 10**6 and abs(n) < 10**9 and exact(float(n)) == n for n in numbers)
+    return np.asarray(np.array(numbers, np.float64 if simple else object)[picks])
 
 
 def _subsets(generator: np.random.Generator, count: int, population: int, size: int) -> np.ndarray:

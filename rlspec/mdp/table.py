@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rlspec.mdp.numbers import rounding_slack
 from rlspec.mdp.outcomes import Outcomes, Row, checked_row
+
+EPSILON = 2.0**-52
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,24 +49,55 @@ class OutcomeTable(Sequence[tuple[Row, ...]]):
 
     def check(self) -> "OutcomeTable":
         """Find suspect rows in bulk, and leave the verdict and its wording to the exact check."""
-        lengths = np.diff(self.offsets)
-        suspects = np.flatnonzero(lengths == 0)
-        if not suspects.size:
+        suspects = np.flatnonzero(self.lengths == 0)
+        if not suspects.size and not self._is_plainly_valid():
             wrong = ~(self.probabilities >= 0) | ~np.isfinite(self.rewards)
             wrong |= (self.next_states < 0) | (self.next_states >= len(self))
-            with np.errstate(invalid="ignore", over="ignore"):
-                sums_to_one = abs(self.sum_by_pair(self.probabilities) - 1) < 0.999 * rounding_slack(lengths)
+            sums_to_one = abs(self._totals() - 1) < 0.999 * rounding_slack(self.lengths)
             suspects = np.flatnonzero(~sums_to_one | np.logical_or.reduceat(wrong, self.offsets[:-1]))
         for pair in suspects.tolist():
             self._row(pair)
         return self
 
+    def _is_plainly_valid(self) -> bool:
+        return bool(
+            self._largest_excess < rounding_slack(0)
+            and self.probabilities.min() >= 0
+            and 0 <= self.next_states.min() <= self.next_states.max() < len(self)
+            and np.isfinite(self.rewards).all()
+        )
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def longest_row(self) -> int:
+        return int(self.lengths.max())
+
+    @cached_property
+    def has_one_reward_a_pair(self) -> bool:
+        changes = self.rewards[1:] != self.rewards[:-1]
+        changes[self.offsets[1:-1] - 1] = False
+        return not changes.any()
+
     def sum_by_pair(self, column: np.ndarray) -> np.ndarray:
         return np.add.reduceat(column, self.offsets[:-1])
 
     def normalised_probabilities(self) -> np.ndarray:
-        totals: np.ndarray = np.repeat(self.sum_by_pair(self.probabilities), np.diff(self.offsets))
-        return np.asarray(self.probabilities / totals)
+        """The table's own array, if its rows sum to 1 as nearly as dividing would make them."""
+        if self._largest_excess <= 4 * EPSILON:
+            return self.probabilities
+        return np.asarray(self.probabilities / np.repeat(self._totals(), self.lengths))
+
+    @cached_property
+    def _largest_excess(self) -> float:
+        totals = self._totals()
+        return float(max(totals.max() - 1, 1 - totals.min()))
+
+    def _totals(self) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return self.sum_by_pair(self.probabilities)
 
     def __len__(self) -> int:
         return (len(self.offsets) - 1) // self.n_actions
