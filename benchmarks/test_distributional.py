@@ -1,38 +1,110 @@
-"""The categorical projection beside rlax, and the quantile loss with its gradient beside sb3-contrib."""
+"""The categorical projection, and the two distributional losses with their gradients."""
 
-import pytest
 import torch
+from torch.nn import functional
 
+from benchmarks.losses import compiled, every_device, jitted, race_loss, sizes
 from rlspec import impl
 
+V_MIN, V_MAX, KAPPA = -10.0, 10.0, 1.0
+# rlax's projection forms every pair of atoms. Past this many it takes seconds, and is never the fastest.
+MOST_PAIRS = 2**28
 
-@pytest.mark.parametrize(("rows", "atoms"), [(32, 51), (512, 51), (4096, 101), (256, 601)])
-def test_categorical_projection(race, rows, atoms):
+
+def scattered_projection(probs, rewards, discounts):
+    top = probs.shape[1] - 1
+    atoms = torch.linspace(V_MIN, V_MAX, top + 1, device=probs.device)
+    moved = (rewards[:, None] + discounts[:, None] * atoms).clamp(V_MIN, V_MAX)
+    position = (moved - V_MIN) * (top / (V_MAX - V_MIN))
+    lower = position.long().clamp(max=top - 1)
+    share = (position - lower) * probs
+    return torch.zeros_like(probs).scatter_add_(1, lower, probs - share).scatter_add_(1, lower + 1, share)
+
+
+@every_device
+@sizes((256, 51), (4096, 101), (262_144, 51), (256, 601))
+def test_categorical_projection(race, size, device):
     torch.manual_seed(0)
-    batch = torch.randn(rows, atoms).softmax(-1), torch.randn(rows), 0.99 * (torch.rand(rows) > 0.01)
+    rows, atoms = size
+    batch = torch.randn(size).softmax(-1), torch.randn(rows), 0.99 * (torch.rand(rows) > 0.01)
+    batch = [x.to(device) for x in batch]
 
     def rlax_peer():
         import jax
         import rlax
 
-        support, arrays = jax.numpy.linspace(-10, 10, atoms), [jax.numpy.asarray(x.numpy()) for x in batch]
-        project = jax.jit(jax.vmap(lambda p, r, d: rlax.categorical_l2_project(r + d * support, p, support)))
-        return lambda: project(*arrays)
+        support = jax.numpy.linspace(V_MIN, V_MAX, atoms)
+        return jitted(
+            jax.vmap(lambda p, r, d: rlax.categorical_l2_project(r + d * support, p, support)), batch
+        )
 
-    race(lambda: impl.categorical_projection(*batch, -10, 10), {"rlax": rlax_peer})
+    def jax_peer():
+        import jax
+        import jax.numpy as jnp
+
+        def project(probs, reward, discount):
+            moved = jnp.clip(reward + discount * jnp.linspace(V_MIN, V_MAX, atoms), V_MIN, V_MAX)
+            position = (moved - V_MIN) * ((atoms - 1) / (V_MAX - V_MIN))
+            lower = jnp.minimum(position.astype(jnp.int32), atoms - 2)
+            share = (position - lower) * probs
+            below = jnp.zeros_like(probs).at[lower].add(probs - share, mode="promise_in_bounds")
+            return below.at[lower + 1].add(share, mode="promise_in_bounds")
+
+        return jitted(jax.vmap(project), batch)
+
+    def calling(project):
+        return lambda: project(*batch)
+
+    peers = {
+        "eager torch": lambda: calling(scattered_projection),
+        "compiled torch": lambda: calling(compiled(scattered_projection)),
+        "JAX scatter": jax_peer,
+    }
+    if rows * atoms**2 <= MOST_PAIRS:
+        peers["rlax"] = rlax_peer
+    race(lambda: impl.categorical_projection(*batch, V_MIN, V_MAX), peers, atol=2e-5)
 
 
-@pytest.mark.parametrize(("rows", "count"), [(32, 200), (256, 32), (1024, 64)])
-def test_quantile_huber_loss(race, rows, count):
+@every_device
+@sizes((256, 51), (4096, 101), (262_144, 51))
+def test_categorical_cross_entropy(race, size, device):
     torch.manual_seed(0)
-    quantiles, targets = torch.randn(rows, count, requires_grad=True), torch.randn(rows, count)
+    arrays = torch.randn(size, device=device), torch.randn(size, device=device).softmax(-1)
 
-    def sb3_peer():
-        from sb3_contrib.common.utils import quantile_huber_loss
+    def in_rlax():
+        import jax
+        import rlax
 
-        return lambda: torch.autograd.grad(quantile_huber_loss(quantiles, targets), quantiles)
+        return lambda logits, targets: jax.vmap(rlax.categorical_cross_entropy)(targets, logits).mean()
 
-    race(
-        lambda: torch.autograd.grad(impl.quantile_huber_loss(quantiles, targets, 1), quantiles),
-        {"sb3-contrib": sb3_peer},
-    )
+    race_loss(race, impl.categorical_cross_entropy, functional.cross_entropy, {"rlax": in_rlax}, arrays)
+
+
+def paired_quantile_loss(quantiles, targets):
+    count = quantiles.shape[1]
+    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    ours, theirs = torch.broadcast_tensors(quantiles[:, None], targets[:, :, None])
+    tilt = torch.where(theirs < ours, 1 - levels, levels)
+    return (tilt * functional.huber_loss(ours, theirs, reduction="none", delta=KAPPA)).mean() * count
+
+
+@every_device
+@sizes((256, 32), (256, 200), (4096, 64), (32_768, 32), (262_144, 8))
+def test_quantile_huber_loss(race, size, device):
+    torch.manual_seed(0)
+    arrays = torch.randn(size, device=device), torch.randn(size, device=device)
+
+    def in_rlax():
+        import jax
+        from rlax._src.value_learning import quantile_regression_loss
+
+        levels = (jax.numpy.arange(size[1]) + 0.5) / size[1]
+        each = jax.vmap(
+            lambda quantiles, targets: quantile_regression_loss(quantiles, levels, targets, KAPPA)
+        )
+        return lambda *batch: each(*batch).mean()
+
+    def ours(quantiles, targets):
+        return impl.quantile_huber_loss(quantiles, targets, KAPPA)
+
+    race_loss(race, ours, paired_quantile_loss, {"rlax": in_rlax}, arrays)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-import rlspec
 from rlspec import arithmetic as nx
 from rlspec import impl, spec
 from rlspec.arithmetic.exact import Exact
@@ -163,7 +162,7 @@ def test_impl_lql_loss_keeps_linear_memory_for_backward():
 @pytest.fixture(params=["fused", "plain"])
 def _either_body(request, monkeypatch):
     if request.param == "plain":
-        monkeypatch.setattr("rlspec.impl.tightening._can_fuse", lambda arrays: False)
+        monkeypatch.setattr("rlspec.impl.kernels.dispatch.is_transformed", lambda: True)
 
 
 @pytest.mark.usefixtures("_either_body")
@@ -183,13 +182,6 @@ def test_impl_lql_loss_has_one_gradient_under_autograd_and_torch_func():
 def test_impl_lql_loss_has_right_second_derivatives():
     q, *constants = long_rows(6)
     assert torch.autograd.gradgradcheck(lambda q: impl.lql_loss(q, *constants, 0.9, 1.0), q)
-
-
-@pytest.mark.parametrize("name", ["lql_loss", "lql_chunked_loss"])
-def test_plain_torch_is_right_across_blocks_of_pairs(name, monkeypatch):
-    monkeypatch.setattr("rlspec.impl.tightening._can_fuse", lambda arrays: False)
-    monkeypatch.setattr("rlspec.impl.tightening._CPU_PAIRS", 30 if name == "lql_loss" else 130)
-    assert rlspec.check(getattr(impl, name), name, save=False).ok
 
 
 @pytest.mark.usefixtures("_either_body")

@@ -1,13 +1,13 @@
 """Optimality tightening and long-horizon Q-learning. Arrays are [..., T]."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlspec.impl.kernels.eager import is_observed, is_transformed
+from rlspec.impl.kernels.lql import operator
 from rlspec.impl.precision import widened
 from rlspec.impl.validation import (
     check_alike,
@@ -20,9 +20,6 @@ from rlspec.impl.validation import (
 )
 
 __all__ = ["best_of_n", "lql_chunked_loss", "lql_loss", "tightening_bounds", "tightening_loss"]
-
-# How many pairs LQL holds at once: what fits a CPU's cache, or keeps a GPU busy.
-_CPU_PAIRS, _GPU_PAIRS = 2**17, 2**24
 
 
 def _windows(
@@ -48,16 +45,11 @@ def lql_loss(
 ) -> Tensor:
     """The TD loss plus LQL's lower and upper hinges. Only `q` carries gradient.
 
-    No power of gamma is negative, and backward keeps only arrays of q's size.
+    No power of gamma is negative, and memory is linear in T.
     """
-    check_floating(q=q, next_values=next_values, rewards=rewards)
-    check_flags(terminated=terminated, truncated=truncated)
-    check_same_shape(
-        q=q, next_values=next_values, rewards=rewards, terminated=terminated, truncated=truncated
-    )
-    check_axes(q=(q, "... T"))
-    steps = rewards.unsqueeze(-1), terminated.unsqueeze(-1), truncated.unsqueeze(-1)
-    return lql_chunked_loss(q.unsqueeze(-2), next_values, *steps, gamma, hinge_weight, 1)
+    arrays, numbers = (q, next_values, rewards, terminated, truncated), (gamma, hinge_weight, 1)
+    operator.check(*arrays, *numbers, chunked=False)
+    return operator.lql(arrays, numbers)
 
 
 def lql_chunked_loss(
@@ -75,149 +67,9 @@ def lql_chunked_loss(
     `next_values` [..., N] follows each chunk's last step. Rewards and flags are [..., N, K], as from
     `rewards.unflatten(-1, (N, -1))`: each evaluated chunk, and then the chunks skipped before the next.
     """
-    check_floating(q=q, next_values=next_values, rewards=rewards)
-    check_flags(terminated=terminated, truncated=truncated)
-    check_same_shape(rewards=rewards, terminated=terminated, truncated=truncated)
-    check_axes(q=(q, "... E N"), next_values=(next_values, "... N"), rewards=(rewards, "... N K"))
-    check_range("gamma", gamma, 0, 1)
-    check_range("hinge_weight", hinge_weight, 0)
-    check_count("chunk_size", chunk_size)
-    if rewards.shape[-1] % chunk_size or not rewards.shape[-1]:
-        raise ValueError(
-            f"chunk_size is {chunk_size}, which does not divide rewards' last axis, {rewards.shape[-1]}"
-        )
-    online = widened(q)
-    paid, after = (x.detach().to(online.dtype) for x in (rewards, next_values))
-    held = online.detach()
-    arrays = held, after, paid, terminated, truncated
-    terms = _fused_terms if _can_fuse(arrays) else _plain_terms
-    value, slope, curvature = terms(*arrays, gamma, hinge_weight, chunk_size)
-    # The loss is piecewise quadratic in each q, so this has its value and all its derivatives.
-    moved = online - held
-    return (((moved * curvature.mul(moved).add(slope, alpha=2)).sum() + value) / q.shape[-2]).to(q.dtype)
-
-
-def _can_fuse(arrays: tuple[Tensor, ...]) -> bool:
-    eager = not (torch.compiler.is_compiling() or is_transformed() or is_observed(arrays))
-    return eager and arrays[0].numel() > 0 and all(array.is_cpu for array in arrays)
-
-
-def _fused_terms(
-    q: Tensor, next_values: Tensor, rewards: Tensor, terminated: Tensor, truncated: Tensor,
-    gamma: float, hinge_weight: float, size: int,
-) -> tuple[Tensor | float, Tensor, Tensor]:  # fmt: skip
-    from rlspec.impl.kernels.numba_lql import lql_terms
-
-    def rows(array: Tensor, axes: int) -> Any:
-        return array.contiguous().numpy().reshape(-1, *array.shape[-axes:])
-
-    arrays = rows(q, 2), rows(next_values, 1), rows(rewards, 2), rows(terminated, 2), rows(truncated, 2)
-    value, derivatives = lql_terms(*arrays, float(gamma), float(hinge_weight), int(size))
-    slope, curvature = map(torch.from_numpy, derivatives.reshape(2, *q.shape))
-    return value, slope, curvature
-
-
-def _plain_terms(
-    q: Tensor, next_values: Tensor, rewards: Tensor, terminated: Tensor, truncated: Tensor,
-    gamma: float, hinge_weight: float, size: int,
-) -> tuple[Tensor | float, Tensor, Tensor]:  # fmt: skip
-    """The loss summed over critics, and half its first and second derivatives in q."""
-    steps = rewards.unsqueeze(-3), terminated.unsqueeze(-3), truncated.unsqueeze(-3)
-    chunks = _chunks(next_values.unsqueeze(-2), *steps, gamma, size)
-    whole = chunks.opens_in == chunks.closes_in
-    errors, count = (chunks.target - q).where(whole, 0), whole.sum().clamp(min=1)
-    value, slope, curvature = _hinges(q, chunks, gamma, size, rewards.shape[-1])
-    return (
-        errors.square().sum() / count + hinge_weight * value,
-        hinge_weight * slope - errors / count,
-        hinge_weight * curvature + whole.to(q.dtype) / count,
-    )
-
-
-class _Chunks(NamedTuple):
-    """Each is [..., 1, N]. Episodes are numbered along the row."""
-
-    target: Tensor
-    next_values: Tensor
-    earned: Tensor  # the discounted rewards up to the next evaluated chunk
-    skipped: Tensor  # those of them after this chunk, discounted from there
-    opens_in: Tensor  # the episode of its first step
-    closes_in: Tensor  # and of its last
-
-
-def _powers(gamma: float, first: int, step: int, count: int, like: Tensor) -> Tensor:
-    exponents = torch.arange(first, first + step * count, step, dtype=torch.float64, device=like.device)
-    powers: Tensor = gamma**exponents
-    return powers.to(like.dtype)
-
-
-def _chunks(
-    next_values: Tensor, rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, size: int
-) -> _Chunks:
-    stride = rewards.shape[-1]
-    powers = _powers(gamma, 0, 1, stride, rewards)
-    own = (rewards[..., :size] * powers[:size]).sum(-1)
-    skipped = (rewards[..., size:] * powers[: stride - size]).sum(-1)
-    ended = (terminated | truncated).int()
-    episodes = ended.flatten(-2).cumsum(-1, dtype=torch.int32).view(ended.shape) - ended
-    target = own + gamma**size * next_values.masked_fill(terminated[..., size - 1], 0)
-    return _Chunks(
-        target, next_values, own + gamma**size * skipped, skipped, episodes[..., 0], episodes[..., size - 1]
-    )
-
-
-def _hinges(
-    q: Tensor, chunks: _Chunks, gamma: float, size: int, stride: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The lower mean plus the upper, summed over critics, and half its first and second derivatives in q.
-
-    Pairs (i, i + d) are laid out as [..., d, i], a block of distances at a time.
-    """
-    length, budget = q.shape[-1], _CPU_PAIRS if q.is_cpu else _GPU_PAIRS
-    block = max(min(length - 1, budget // max(q.numel(), 1)), 1)
-    # Compiling unrolls the blocks, so there must be few.
-    block = max(block, length // 8) if torch.compiler.is_compiling() else block
-    target, later_q, earned = (pad(x, (0, block)) for x in (chunks.target, q, chunks.earned))
-    closes_in = pad(chunks.closes_in, (0, block), value=-1)
-    lower_start, upper_start = chunks.earned - q, chunks.skipped - chunks.next_values
-    # Squared gaps, slopes and curvatures, for the lower side and the upper.
-    sums, counts = q.new_zeros(2, 3, *q.shape), q.new_zeros(2, dtype=torch.long)
-    carried = torch.zeros_like(chunks.earned).unsqueeze(-2)
-    for nearest in range(1, length, block):
-        width = length - nearest
-        depth = min(block, width)
-        target_j, q_j, earned_j, episode_j = (
-            x[..., nearest : length + depth - 1].unfold(-1, width, 1)
-            for x in (target, later_q, earned, closes_in)
-        )
-        discounts = _powers(gamma, (nearest - 1) * stride, stride, depth, q).unsqueeze(-1)
-        running = torch.cat([carried[..., :width], discounts * earned_j], -2).cumsum(-2)
-        between, carried = running[..., :-1, :], running[..., -1:, :]
-
-        valid = chunks.opens_in[..., None, :width] == episode_j
-        gaps = lower_start[..., None, :width].add(between.addcmul(discounts, target_j), alpha=gamma**stride)
-        gaps = gaps.where(valid, 0).relu()
-        for total, terms in zip(sums[0], (gaps.square(), -gaps, gaps.sign()), strict=True):
-            total[..., :width] += terms.sum(-2)
-        counts[0] += valid.count_nonzero()
-
-        valid = chunks.closes_in[..., None, :width] == episode_j
-        onward = gamma ** (stride - size)
-        gaps = upper_start[..., None, :width].add(between.addcmul(discounts, q_j), alpha=onward)
-        gaps, slopes = _by_later_step(gaps.where(valid, 0).relu()), onward * discounts
-        for total, terms in zip(
-            sums[1], (gaps.square(), gaps * slopes, gaps.sign() * slopes.square()), strict=True
-        ):
-            total[..., nearest:] += terms.sum(-2)
-        counts[1] += valid.count_nonzero()
-    squares, slope, curvature = sums[0] / counts[0].clamp(min=1) + sums[1] / counts[1].clamp(min=1)
-    return squares.sum(), slope, curvature
-
-
-def _by_later_step(pairs: Tensor) -> Tensor:
-    """Row d of [..., D, W] moved d places to the right. What wraps round lay past the row's end, and is 0."""
-    depth, width = pairs.shape[-2:]
-    return pad(pairs, (0, 1)).flatten(-2)[..., : depth * width].view(pairs.shape)
+    arrays, numbers = (q, next_values, rewards, terminated, truncated), (gamma, hinge_weight, chunk_size)
+    operator.check(*arrays, *numbers, chunked=True)
+    return operator.lql(arrays, numbers)
 
 
 def tightening_bounds(

@@ -1,0 +1,1 @@
+"""The categorical cross-entropy, fused with its gradient."""

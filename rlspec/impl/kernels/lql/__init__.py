@@ -1,0 +1,1 @@
+"""Long-horizon Q-learning's loss, fused with its gradient."""

@@ -1,0 +1,1 @@
+"""The quantile Huber loss, fused with its gradient."""
