@@ -9,11 +9,14 @@ import torch
 
 from rlspec import impl, reference
 from rlspec.impl.agents import many_mdps
-from rlspec.impl.agents.many_mdps import QLearningRuns, StormRuns, uniforms
+from rlspec.impl.agents.many_mdps import QLearningRuns, StormRuns
+from rlspec.impl.kernels.tabular import cpu
+from rlspec.impl.kernels.tabular.draws import uniforms
 from tests.agents.test_tabular import STORM, ReferenceStorm, same
 
-CUDA = pytest.param("cuda", False, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
-PATHS = pytest.mark.parametrize(("device", "fused"), [("cpu", True), ("cpu", False), CUDA])
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+ON_CUDA = [pytest.param("cuda", fused, marks=NEEDS_GPU) for fused in (True, False)]
+PATHS = pytest.mark.parametrize(("device", "fused"), [("cpu", True), ("cpu", False), *ON_CUDA])
 
 
 def mdps(count, states=3, actions=2):
@@ -93,7 +96,7 @@ def test_no_result_depends_on_threads_chunks_or_the_path(kind, settings, monkeyp
     whole = runs.run(300).table("q")
     assert not torch.equal(whole[:, 0], whole[:, 1])
     same(runs.reset().run(300, fused=False).table("q"), whole)
-    monkeypatch.setattr(many_mdps, "_THREAD_STEPS", 1)
+    monkeypatch.setattr(cpu, "STEPS_PER_THREAD", 1)
     monkeypatch.setattr(many_mdps, "_CHUNK_STEPS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     assert torch.equal(runs.reset().run(7).run(293).table("q"), whole)

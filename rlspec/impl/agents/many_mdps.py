@@ -2,8 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
@@ -15,27 +13,12 @@ from rlspec.impl.agents.optimiser import NonFiniteError
 from rlspec.impl.agents.q_learning import QLearningConfig, q_update
 from rlspec.impl.agents.storm_ac import StormConfig, storm_tables, storm_update
 from rlspec.impl.agents.tabular import C
-from rlspec.impl.kernels import tabular as kernels
+from rlspec.impl.kernels.tabular import draws
+from rlspec.impl.kernels.tabular.operator import STORM_TABLES, has_body
 from rlspec.impl.validation import check_axes, check_count, check_floating
 
-# Steps over all runs: enough to repay a thread, and few enough between two chances to interrupt.
-_THREAD_STEPS, _CHUNK_STEPS = 1 << 14, 1 << 23
-
-
-def uniforms(keys: Tensor, step: int) -> Tensor:
-    """The draws [DRAWS, B] in [0, 1) of one step: the kernels' own, on any device."""
-
-    def signed(number: int) -> int:
-        return (number + 2**63) % 2**64 - 2**63
-
-    def shifted(z: Tensor, bits: int) -> Tensor:
-        return (z >> bits) & ((1 << (64 - bits)) - 1)
-
-    counters = torch.arange(step * kernels.DRAWS, (step + 1) * kernels.DRAWS, device=keys.device)
-    z = keys + counters[:, None] * signed(kernels.STRIDE)
-    for bits, factor in kernels.ROUNDS:
-        z = (z ^ shifted(z, bits)) * signed(factor)
-    return shifted(z, 64 - kernels.BITS).double() * 2.0**-kernels.BITS
+# Steps over all runs: few enough between two chances to interrupt.
+_CHUNK_STEPS = 1 << 23
 
 
 def _edges(name: str, probabilities: Tensor) -> Tensor:
@@ -86,22 +69,22 @@ class _Runs(ABC, Generic[C]):
         self._mdps = torch.arange(len(rewards), device=rewards.device).repeat_interleave(seeds)
         keys = np.random.SeedSequence(seed).generate_state(len(self._mdps), np.uint64).view(np.int64)
         self.keys = torch.tensor(keys, device=rewards.device)
+        self._first_states = _pick(self._start[self._mdps], draws.uniforms(self.keys, -1)[draws.START])
         self.reset()
 
     def reset(self) -> Self:
         """Forget all that was learned. The same samples follow."""
-        self.steps = 0
-        self._states = _pick(self._start[self._mdps], uniforms(self.keys, -1)[kernels.START])
+        self.steps, self._states = 0, self._first_states.clone()
         self._tables = self._new_tables(self._rewards.new_zeros(len(self.keys), *self._rewards.shape[1:]))
         return self
 
     def run(self, steps: int, *, fused: bool = True) -> Self:
-        """Take more steps in every run: by a Numba kernel if `fused` on a CPU, else by the operators."""
+        """Take more steps in every run: by a kernel if `fused`, else a step at a time by the operators."""
         check_count("steps", steps, 0)
         end = self.steps + steps
         while self.steps < end:
             count = min(end - self.steps, self._chunk())
-            self._advance(count, fused and self.keys.is_cpu)
+            self._advance(count, fused and has_body(self._rewards))
             self.steps += count
         if not math.isfinite(self._tables["q"].sum()):
             raise NonFiniteError(f"a table is not finite after {self.steps:,} steps; lower the step sizes")
@@ -122,23 +105,15 @@ class _Runs(ABC, Generic[C]):
     def _chunk(self) -> int:
         return max(_CHUNK_STEPS // len(self.keys), 256)
 
-    def _launch(self, kernel: Any, count: int, *own: Any) -> None:
-        shared = (x.numpy() for x in (self._edges, self._rewards, self._start, self.keys, self._states))
-        arguments, runs = (*shared, self.steps, count, self.config.gamma, *own), len(self.keys)
-        threads = max(min(torch.get_num_threads(), runs, runs * count // _THREAD_STEPS), 1)
-        mine, *others = pairwise(runs * thread // threads for thread in range(threads + 1))
-        with ThreadPoolExecutor(threads) as pool:
-            futures = [pool.submit(kernel, share, *arguments) for share in others]
-            kernel(mine, *arguments)
-            for future in futures:
-                future.result()
+    def _walk(self) -> tuple[Tensor, ...]:
+        return self._edges, self._rewards, self._start, self.keys, self._states
 
     def _move(self, actions: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """Take `actions`, and return the pairs taken and the states reached."""
         pairs = self._states * self._rewards.shape[-1] + actions
-        reached = _pick(self._edges[self._mdps, pairs], u[kernels.NEXT_STATE])
-        restarts = _pick(self._start[self._mdps], u[kernels.START])
-        self._states = torch.where(u[kernels.RESTART] < self.config.gamma, reached, restarts)
+        reached = _pick(self._edges[self._mdps, pairs], u[draws.NEXT_STATE])
+        restarts = _pick(self._start[self._mdps], u[draws.START])
+        self._states = torch.where(u[draws.RESTART] < self.config.gamma, reached, restarts)
         return pairs, reached
 
     def _samples(self, pairs: Tensor, reached: Tensor) -> dict[str, Tensor]:
@@ -163,14 +138,14 @@ class QLearningRuns(_Runs[QLearningConfig]):
     def _advance(self, count: int, fused: bool) -> None:
         config, q, visits = self.config, self._tables["q"], self._tables["visits"]
         if fused:
-            numbers = config.epsilon, config.step_size, config.slowing
-            self._launch(kernels.q_learning, count, q.numpy(), visits.numpy(), numbers)
+            numbers = config.gamma, config.epsilon, config.step_size, config.slowing
+            torch.ops.rlspec.q_learning_runs(*self._walk(), q, visits, self.steps, count, *numbers)
             return
         runs = torch.arange(len(q), device=q.device)
         for step in range(self.steps, self.steps + count):
-            u = uniforms(self.keys, step)
-            random, greedy = (u[kernels.ACTION] * q.shape[-1]).long(), q[runs, self._states].argmax(-1)
-            actions = torch.where(u[kernels.EXTRA] < config.epsilon, random, greedy)
+            u = draws.uniforms(self.keys, step)
+            random, greedy = (u[draws.ACTION] * q.shape[-1]).long(), q[runs, self._states].argmax(-1)
+            actions = torch.where(u[draws.EXTRA] < config.epsilon, random, greedy)
             q_update(q, visits, self._samples(*self._move(actions, u)), config)
 
 
@@ -193,16 +168,17 @@ class StormRuns(_Runs[StormConfig]):
         log = self._log.new_empty(len(self._log), self._log.shape[1] + count, 2)
         log[:, :-count] = self._log
         if fused:
-            arrays = tuple(table.numpy() for table in tables.values())
-            self._launch(kernels.storm_ac, count, arrays, log.numpy(), rates, sizes)
+            own = [tables[name] for name in STORM_TABLES], log
+            schedule = (torch.as_tensor(x, device=log.device) for x in (rates, sizes))
+            torch.ops.rlspec.storm_ac_runs(*self._walk(), *own, *schedule, self.steps, config.gamma)
         else:
             runs = torch.arange(len(log), device=log.device)
             for t, size in enumerate(sizes.tolist()):
-                u, newest = uniforms(self.keys, self.steps + t), log.shape[1] - count + t
-                actions = _pick(tables["policy"][runs, self._states, :-1].cumsum(-1), u[kernels.ACTION])
+                u, newest = draws.uniforms(self.keys, self.steps + t), log.shape[1] - count + t
+                actions = _pick(tables["policy"][runs, self._states, :-1].cumsum(-1), u[draws.ACTION])
                 fresh = self._move(actions, u)
                 log[:, newest] = torch.stack(fresh, -1)
-                replayed = log[runs, newest - (u[kernels.EXTRA] * size).long()].long().unbind(-1)
+                replayed = log[runs, newest - (u[draws.EXTRA] * size).long()].long().unbind(-1)
                 storm_update(tables, self._samples(*fresh), self._samples(*replayed), config.gamma, rates[t])
         self._log = log[:, -int(sizes[-1]) :].clone()
 

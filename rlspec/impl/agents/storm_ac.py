@@ -43,7 +43,7 @@ class StormConfig(Config):
 
 def storm_tables(zeros: Tensor) -> dict[str, Tensor]:
     """A uniform policy, and a critic of zeros."""
-    uniform = {name: zeros.softmax(-1) for name in ("policy", "old_policy")}
+    uniform = {name: torch.full_like(zeros, 1 / zeros.shape[-1]) for name in ("policy", "old_policy")}
     return {name: zeros.clone() for name in ("q", "estimate", "old_q", "logits")} | uniform
 
 

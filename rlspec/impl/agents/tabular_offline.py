@@ -66,7 +66,7 @@ class Log:
         self, q: Tensor, backup: Backup, gamma: float, step_size: float, weight: float = 0.0
     ) -> Tensor:
         """Each step waits for the last, so this runs on the host."""
-        from rlspec.impl.kernels.tabular import sweep_in_order
+        from rlspec.impl.kernels.tabular.numba_body import sweep_in_order
 
         log = {name: column.cpu().numpy() for name, column in self.samples.items()}
         table, counts = q.cpu().clone(), self.counts.cpu().numpy()

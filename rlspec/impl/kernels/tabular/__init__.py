@@ -1,0 +1,1 @@
+"""Whole runs of the tabular learners, many steps of many runs in one call."""
