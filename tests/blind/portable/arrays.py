@@ -103,7 +103,11 @@ def compiled(body, backend):
         function = torch.compile(body, backend=backend, dynamic=True, fullgraph=True)
         return torch._dynamo.config.patch(recompile_limit=64)(function)
 
-    return lambda **inputs: graph()(TORCH, **inputs)
+    # torch compiles some functions again for each value of a Python float.
+    def traced(x):
+        return torch.tensor(x, dtype=torch.float64) if isinstance(x, float) else x
+
+    return lambda **inputs: graph()(TORCH, **{name: traced(x) for name, x in inputs.items()})
 
 
 # Each way to run a body: its arrays, its compiler, and what binds the body to them.
