@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from rlspec.impl.dynamic_programming import discounted_sum, policy_values, q_values
+from rlspec.impl.dynamic_programming import policy_values, q_values
+from rlspec.impl.kernels.solve.operator import discounted_sum
 from rlspec.impl.precision import widened
 from rlspec.impl.validation import (
     check_alike,

@@ -1,0 +1,94 @@
+"""The operators `rlspec::policy_values` and `rlspec::search`, and the choice between them and plain torch."""
+
+import torch
+from torch import Tensor
+
+from rlspec.impl.kernels.eager import is_transformed
+from rlspec.impl.kernels.solve import models, plain
+from rlspec.impl.kernels.solve.plain import Found
+from rlspec.impl.precision import widened
+
+# Beyond this, an MDP outgrows the cache, and LAPACK's blocked solve wins.
+MAX_KERNEL_STATES = 160
+
+_LIBRARY = torch.library.Library("rlspec", "FRAGMENT")
+_LIBRARY.define("policy_values(Tensor transitions, Tensor rewards, Tensor policy, float gamma) -> Tensor")
+_LIBRARY.define(
+    "search(Tensor transitions, Tensor rewards, float gamma, float goal, bool direct) "
+    "-> (Tensor, Tensor, Tensor, Tensor)"
+)
+
+
+def is_tracked(*arrays: Tensor) -> bool:
+    """Whether a result must carry derivatives."""
+    return is_transformed() or (torch.is_grad_enabled() and any(array.requires_grad for array in arrays))
+
+
+def policy_values(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: float) -> Tensor:
+    """V of a policy in a dense MDP, in float32 or better."""
+    if _suits_kernel(transitions, rewards, policy):
+        values: Tensor = torch.ops.rlspec.policy_values.default(transitions, rewards, policy, gamma)
+        return values
+    policy = widened(policy)
+    return plain.discounted_sum(models.chain_of(transitions, policy), (policy * rewards).sum(-1), gamma)
+
+
+def discounted_sum(chain: Tensor, rewards: Tensor, gamma: float) -> Tensor:
+    """The x with x = rewards + gamma chain x, for gamma < 1."""
+    if not _suits_kernel(chain, rewards):
+        return plain.discounted_sum(chain, rewards, gamma)
+    paid = rewards[..., None].to(chain.dtype)
+    return policy_values(chain[..., None, :], paid, torch.ones_like(paid), gamma).to(chain.dtype)
+
+
+def search(
+    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
+) -> Found:
+    """See `plain.search`. Sparse transitions come prepared."""
+    if not alpha and _suits_kernel(transitions, rewards):
+        return Found(*torch.ops.rlspec.search.default(transitions, rewards, gamma, goal, direct))
+    return plain.search(
+        models.prepared(transitions, torch.float64), rewards.double(), gamma, goal, direct, alpha
+    )
+
+
+def _suits_kernel(model: Tensor, *others: Tensor) -> bool:
+    # A compiled graph would specialise the operator on gamma, and compile again for each.
+    return (
+        not torch.compiler.is_compiling()
+        and model.is_cpu
+        and not models.is_sparse(model)
+        and 0 < model.shape[-1] <= MAX_KERNEL_STATES
+        and model.shape[-2] > 0
+        and not is_tracked(model, *others)
+    )
+
+
+@torch.library.impl(_LIBRARY, "policy_values", "CPU")
+def _policy_values_on_cpu(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: float) -> Tensor:
+    from rlspec.impl.kernels.solve import cpu
+
+    return cpu.policy_values(transitions, rewards, policy, gamma)
+
+
+@torch.library.impl(_LIBRARY, "search", "CPU")
+def _search_on_cpu(
+    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool
+) -> tuple[Tensor, ...]:
+    from rlspec.impl.kernels.solve import cpu
+
+    return cpu.search(transitions, rewards, gamma, goal, direct)
+
+
+@torch.library.register_fake("rlspec::policy_values", lib=_LIBRARY)
+def _values_like(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: float) -> Tensor:
+    return rewards.new_empty(rewards.shape[:-1], dtype=torch.float64)
+
+
+@torch.library.register_fake("rlspec::search", lib=_LIBRARY)
+def _found_like(
+    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool
+) -> tuple[Tensor, ...]:
+    values = rewards.new_empty(rewards.shape[:-1], dtype=torch.float64)
+    by_mdp = (values.new_empty(rewards.shape[:-2]) for _ in range(2))
+    return values, torch.empty_like(values, dtype=torch.int64), *by_mdp
