@@ -21,7 +21,6 @@ from torch import nn
 
 from rlspec.adapters.entries import Setting, Sweep, agents, apart, function
 from rlspec.adapters.libraries import Subject
-from rlspec.auditing.kinds.view import critic_roles
 from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 from rlspec.checking.declaration import declare
 
@@ -56,7 +55,7 @@ def _replace(network, table):
 def _plant(algorithm, kind, lab):
     modules = algorithm.impl.modules
     for networks, suffix in ((modules.q_funcs, ""), (modules.targ_q_funcs, "_target")):
-        for network, role in zip(networks, critic_roles(lab.options), strict=True):
+        for network, role in zip(networks, lab.options.critic_roles, strict=True):
             _replace(network, lab.table(role + suffix))
     critics = list(modules.q_funcs.parameters())
     if kind == "iql":

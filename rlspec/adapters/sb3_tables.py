@@ -6,7 +6,6 @@ from typing import Any
 from stable_baselines3.common.logger import Logger
 from torch import Tensor, nn
 
-from rlspec.auditing.kinds.view import critic_roles
 from rlspec.auditing.lab.lab import Lab
 
 
@@ -56,7 +55,7 @@ def _plant_on_policy(policy: Any, lab: Lab) -> None:
 
 def _plant_actor_critic(policy: Any, lab: Lab) -> None:
     for critic, suffix in ((policy.critic, ""), (policy.critic_target, "_target")):
-        critic.q_networks = [lab.table(role + suffix) for role in critic_roles(lab.options)]
+        critic.q_networks = [lab.table(role + suffix) for role in lab.options.critic_roles]
         for i, table in enumerate(critic.q_networks):
             setattr(critic, f"qf{i}", table)
     actor = policy.actor

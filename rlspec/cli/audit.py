@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from rlspec.checking.isolation import in_isolation
 from rlspec.checking.report import Report
 from rlspec.checking.watching import DEFAULT_TIMEOUT
 from rlspec.cli import options
-from rlspec.cli.check import _in_isolation, _literal, _split
 from rlspec.cli.output import conclude, exit_for, print_json, quiet_stdout
 
 
@@ -40,11 +40,11 @@ def audit(
         raise ValueError(
             "for your own agent write FILE:FUNCTION KIND, such as agent.py:one_update dqn, with no --only"
         )
-    declared = {name: _literal(value) for name, value in _split(follows).items()}
+    declared = options.literals(follows)
     if taken := declared.keys() & {"one_update", "kind", "raises", "seed", "profile", "timeout"}:
         raise ValueError(f"{taken.pop()} is not an option of an agent")
     conclude(
-        _in_isolation(
+        in_isolation(
             partial(_audit_agent, target, kind, seed=seed, profile=profile, timeout=timeout, **declared)
         ),
         as_json,

@@ -151,3 +151,61 @@ def test_a_fault_with_a_counterexample_mdp_points_to_it():
 def test_transitions_that_are_never_trained_on_are_called_lost():
     report = rlspec.audit(FAULTY["terminal steps dropped"].one_update, "dqn", raises=False)
     assert "this is not chance" in report.problem
+
+
+def test_a_crash_names_its_case():
+    report = rlspec.audit(lambda lab: 1 / 0, "dqn", raises=False)
+    assert "lab.steps = 8, lab.gamma = 0.5" in str(report)
+    assert "..T..L.." in str(report)
+
+
+def clear_before_the_step(self, loss):
+    loss.backward()
+    self.optimiser.zero_grad()
+    self.optimiser.step()
+
+
+def optimising(table="q", **options):
+    return lambda self: torch.optim.Adam(getattr(self, table).parameters(), **options)
+
+
+def negated(self, b):
+    return -DQN.loss(self, b)
+
+
+@pytest.mark.parametrize(
+    ("agent", "words"),
+    [
+        (variant(descend=clear_before_the_step), "never applied"),
+        (variant(make_optimiser=optimising("q_target")), "never applied"),
+        (variant(make_optimiser=optimising(maximize=True)), "wrong sign"),
+    ],
+    ids=["cleared before the step", "the target is optimised", "the loss is maximised"],
+)
+def test_a_right_gradient_that_is_lost_or_reversed_by_the_step_is_wrong(agent, words):
+    report = rlspec.audit(agent.one_update, "dqn", raises=False)
+    assert report.verdict == "wrong"
+    assert words in report.problem
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        variant(make_optimiser=optimising(maximize=True), loss=negated, updates=2),
+        variant(make_optimiser=optimising(lr=0), descend=clear_after_the_step),
+    ],
+    ids=["an objective is maximised", "no learning rate"],
+)
+def test_an_unusual_step_passes(agent):
+    rlspec.audit(agent.one_update, "dqn")
+
+
+def test_a_pass_says_so_if_no_step_was_taken():
+    report = rlspec.audit(variant(descend=lambda self, loss: loss.backward()).one_update, "dqn")
+    assert "the optimiser's step" in str(report)
+
+
+@pytest.mark.parametrize("declared", [{"gamma": 0}, {"without": ["termination", "truncation"]}], ids=str)
+def test_a_declaration_that_rules_out_the_hard_cases_is_no_pass(declared):
+    report = rlspec.audit(FAULTY["time-out is terminal"].one_update, "dqn", raises=False, **declared)
+    assert report.verdict == "unchecked"

@@ -12,7 +12,6 @@ from tensordict.nn import InteractionType, TensorDictModule
 from torch import nn
 from torchrl.modules import IndependentNormal, OneHotCategorical, ProbabilisticActor, TanhNormal
 
-from rlspec.auditing.kinds.view import critic_roles
 from rlspec.auditing.lab.lab import N_ACTIONS
 
 
@@ -69,7 +68,7 @@ def module(network, *outputs, inputs=("observation",)):
 
 
 def critics(lab, output="state_action_value"):
-    online = critic_roles(lab.options)
+    online = lab.options.critic_roles
     network = Network(lab, *online, *(f"{role}_target" for role in online))
     return module(network, output, inputs=("observation", "action")[: 1 + lab.continuous])
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlspec.auditing.black_box.probes import Probe, distance
-from rlspec.auditing.lab.lab import seeded
+from rlspec.auditing.generators import seeded
 from rlspec.checking.locating import describe_exception, name_of
 from rlspec.mdp.environments import MDPEnv
 from rlspec.mdp.numbers import to_numpy

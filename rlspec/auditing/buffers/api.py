@@ -7,11 +7,13 @@ from numbers import Real
 from typing import Any
 
 from rlspec.auditing.buffers.plan import Plan, planned
-from rlspec.auditing.buffers.run import EXERCISED, global_generators_kept
+from rlspec.auditing.buffers.run import EXERCISED
 from rlspec.auditing.buffers.search import CHECK, Found, Tally, failure, ladder, search, shrunk
+from rlspec.auditing.generators import seeded
 from rlspec.checking.api import concluded
 from rlspec.checking.locating import label_of, target_of
 from rlspec.checking.report import Counterexample, Report, Verdict
+from rlspec.checking.watching import DEFAULT_TIMEOUT, time_limit
 from rlspec.profiles import chosen_profile, chosen_seed
 
 # A program is worth about this many of an operator's cases.
@@ -25,6 +27,7 @@ def audit_buffer(
     raises: bool = True,
     seed: int | None = None,
     profile: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
     false_alarm: float = 1e-6,
     **options: Any,
 ) -> Report:
@@ -32,6 +35,7 @@ def audit_buffer(
 
     make         takes, by name, any of the kind's parameters and `seed`; docs/buffers.md has the protocol
     kind         ring, n_step, sequence, prioritised, recent, grid, cvt, dns, unstructured or target
+    timeout      the seconds that one call of a method may take
     false_alarm  bounds the chance that any frequency test of this audit fails a correct sampler
     options      a parameter's value, a list of values to try, or a convention
     """
@@ -43,7 +47,7 @@ def audit_buffer(
     examples = depth.random_cases // _CASES_A_PROGRAM
     plan = replace(plan, level=false_alarm / (len(ladder(plan)) + examples))
     tally = Tally()
-    with global_generators_kept():
+    with seeded(plan.seed), time_limit(timeout):
         found = search(plan, examples, tally)
         report = Report(
             Verdict.PASSED,
@@ -78,6 +82,8 @@ def _survived(report: Report, plan: Plan, tally: Tally, false_alarm: float) -> R
 
 
 def _failed(report: Report, plan: Plan, first: Found, examples: int) -> Report:
+    if first.hangs:
+        return _showing(replace(report, verdict=Verdict.CRASHED), plan, first)
     rival, remaining = _nearest_conventions(plan, first, report.cases, examples)
     changes = _listed({name: x for name, x in rival.conventions.items() if x != plan.conventions[name]})
     if remaining:
@@ -90,11 +96,15 @@ def _failed(report: Report, plan: Plan, first: Found, examples: int) -> Report:
         declared = {name: x for name, x in rival.conventions.items() if x != plan.kind.conventions[name][0]}
         declaration = f"audit_buffer({', '.join(filter(None, ['make', repr(plan.name), _listed(declared)]))})"
         report = replace(report, verdict=Verdict.CONVENTION, declaration=declaration)
-    program, violation = found.program, found.violation
     if _only_when_scribbled(plan, found):
         diagnosis = "it keeps the caller's arrays and not copies"
         note = f"It passes if the arrays that it was given are left alone: {diagnosis}."
         report = replace(report, diagnosis=diagnosis, fault="aliasing", notes=(*report.notes, note))
+    return _showing(report, plan, found)
+
+
+def _showing(report: Report, plan: Plan, found: Found) -> Report:
+    program, violation = found.program, found.violation
     inputs = {**program.choice, "moves": program.moves}
     got, exact = ({} if x is None else {violation.aspect: x} for x in (violation.got, violation.exact))
     example = Counterexample(inputs, _source(plan, found), got, exact)

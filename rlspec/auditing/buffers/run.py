@@ -1,8 +1,6 @@
 """One structure of the user's beside its plain list. Each move acts on both, and compares them."""
 
 import copy
-import random
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlspec.auditing.buffers.frequencies import draws_to_reach, outlier
+from rlspec.auditing.generators import seed_globally
 from rlspec.checking.backends import to_numpy
 from rlspec.checking.locating import describe_exception
 from rlspec.checking.report import Verdict
+from rlspec.checking.watching import Fatal, watched
 
 Settings = Mapping[str, Any]
 # A method of a run, and its arguments.
@@ -70,7 +70,7 @@ class Run:
         # The last move, in words.
         self.comment = ""
         self._takes_large = True
-        _seed_globally(seed)
+        seed_globally(seed)
         self.begin()
 
     def begin(self) -> None:
@@ -188,8 +188,9 @@ class Run:
 def guarded(doing: str) -> Iterator[None]:
     """Whatever the user's code raises becomes a verdict."""
     try:
-        yield
-    except (KeyboardInterrupt, Violation):
+        with watched(doing):
+            yield
+    except (KeyboardInterrupt, Violation, Fatal):
         raise
     except BaseException as error:
         problem = f"In {doing}: {describe_exception(error)}"
@@ -199,24 +200,3 @@ def guarded(doing: str) -> Iterator[None]:
 def show(values: Any) -> str:
     words = [f"{x:.7g}" for x in np.ravel(values)]
     return words[0] if len(words) == 1 else f"[{', '.join(words)}]"
-
-
-def _seed_globally(seed: int) -> None:
-    """Many buffers draw from a global generator."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed % 2**63)
-
-
-@contextmanager
-def global_generators_kept() -> Iterator[None]:
-    torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state() if torch else None
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if torch:
-            torch.set_rng_state(states[2])

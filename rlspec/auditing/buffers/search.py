@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 from rlspec.auditing.buffers.plan import Plan
 from rlspec.auditing.buffers.run import Move, Settings, Violation
+from rlspec.checking.report import Verdict
+from rlspec.checking.watching import Fatal
 
 _MOVES_A_PROGRAM = 20
 _SHRINK_ATTEMPTS = 500
@@ -22,8 +24,11 @@ CHECK: Move = ("check", ())
 class Found(BaseException):
     """Ends the search. Hypothesis would replay an Exception, and call a fault that shows by chance flaky."""
 
-    def __init__(self, program: "Program", violation: Violation) -> None:
-        self.program, self.violation = program, violation
+    def __init__(self, program: "Program", error: Violation | Fatal) -> None:
+        self.program, self.hangs = program, isinstance(error, Fatal)
+        if isinstance(error, Fatal):
+            error = Violation("crash", f"In {error.on}: {error.problem}", verdict=Verdict.CRASHED)
+        self.violation = error
 
 
 class Program:
@@ -35,8 +40,8 @@ class Program:
         self.comments: list[str] = []
         try:
             self.run = plan.start(choice, scribble)
-        except Violation as violation:
-            raise Found(self, violation) from None
+        except (Violation, Fatal) as error:
+            raise Found(self, error) from None
 
     def play(self, *moves: Move) -> None:
         for name, arguments in moves:
@@ -44,8 +49,8 @@ class Program:
             self.run.comment = ""
             try:
                 getattr(self.run, name)(*arguments)
-            except Violation as violation:
-                raise Found(self, violation) from None
+            except (Violation, Fatal) as error:
+                raise Found(self, error) from None
             finally:
                 self.comments.append(self.run.comment)
 
@@ -99,6 +104,8 @@ def shrunk(plan: Plan, found: Found) -> Found:
             if (attempts := attempts + 1) > _SHRINK_ATTEMPTS:
                 return found
             again = failure(plan, choice, moves)
+            if again and again.hangs:
+                return found
             if again and again.violation.verdict is found.violation.verdict:
                 found, progress = again, True
                 break

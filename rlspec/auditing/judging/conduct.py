@@ -7,11 +7,11 @@ import numpy as np
 
 from rlspec import reference
 from rlspec.auditing.kinds.terms import Violation, lifted
-from rlspec.auditing.kinds.view import ACTORS, critic_roles
-from rlspec.auditing.lab.lab import Run
+from rlspec.auditing.kinds.view import ACTORS
 from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.recorder import TARGET, TEMPERATURE, Backward, Motion, Sheet
+from rlspec.auditing.lab.runs import Run
 from rlspec.auditing.lab.scripts import PERIOD
-from rlspec.auditing.lab.tables import TARGET, Backward, Sheet
 from rlspec.checking.tolerance import Band
 from rlspec.spec.floats import FLOAT32, NumpyArray
 
@@ -31,13 +31,14 @@ def check_conduct(run: Run, options: Options) -> set[str]:
         raise Violation("resets", problem, [step])
     _targets_are_constant(run)
     _gradients_are_cleared(run)
+    _gradients_are_applied(run)
     for sheet in run.weights:
         _actor_leaves_critic_alone(run, sheet)
     if options.exploration_noise is not None:
         _exploration_is_centred(run, options)
     if not (needs := schedule_needs(options)) or not run.backwards:
         return set()
-    critic = run.sheet(critic_roles(options)[0], run.backwards[0])
+    critic = run.sheet(options.critic_roles[0], run.backwards[0])
     updates = list(_updates(run, critic))
     seen = set()
     if SYNC in needs:
@@ -78,6 +79,20 @@ def _gradients_are_cleared(run: Run) -> None:
                     "step applies it again."
                 )
                 raise Violation("optimiser", problem)
+
+
+def _gradients_are_applied(run: Run) -> None:
+    """An update needs no optimiser. One that steps some table must not leave out another that it trains."""
+    recorder = run.recorder
+    for sheet in sorted(recorder.passed_over - recorder.stepped):
+        # A line search may reject its step, and a temperature's table may only stand in for its parameter.
+        exempt = sheet.role == TEMPERATURE or recorder.layouts[sheet.role].motion is Motion.FOLLOWS
+        if not exempt and not run.moved(sheet):
+            problem = (
+                f"An optimiser takes a step, but the gradient of {sheet.role} is never applied. Either it is "
+                "cleared before the step, or the table's parameter is in no optimiser."
+            )
+            raise Violation("optimiser", problem)
 
 
 def _actor_leaves_critic_alone(run: Run, critic: Sheet) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from rlspec.auditing.judging.judge import Failure
 from rlspec.auditing.kinds.terms import Expected, Quantity, Term, Violation
 from rlspec.auditing.lab.environment import Step
-from rlspec.auditing.lab.lab import Run
+from rlspec.auditing.lab.runs import Run
 from rlspec.auditing.lab.scripts import PERIOD
 from rlspec.checking.report import Counterexample
 from rlspec.reports.numbers import readable
@@ -101,7 +101,7 @@ def _in_terms(
     if exact.slope is None or exact.value is None:
         return None
     at = int(np.abs(yours).argmax())
-    implied = exact.value + (yours[at] - row.band.centre[at]) / exact.slope
+    implied = exact.value + (yours[at] - row.exact[at]) / exact.slope
     return (
         f"{subject} acts as {number(implied)} (at a scale of {scale_text(scale)}), exactly "
         f"{number(exact.value)} = {_sum(exact.parts)}{_because(run, row.window[-1])}."
@@ -121,7 +121,7 @@ def _difference(theirs: Quantity, exact: Quantity) -> str:
 
 
 def _reset_after(run: Run, step: Step) -> bool:
-    after = run.journal.following.get(step.index)
+    after = run.journal.following.get(step.number)
     return after is not None and not step.ended and after.state != step.next_state
 
 
@@ -136,7 +136,7 @@ def _because(run: Run, last: Step) -> str:
 def drawn(
     run: Run, window: Sequence[Step], got: dict[str, NumpyArray], exact: dict[str, NumpyArray]
 ) -> Counterexample:
-    steps = sorted((run.journal.steps[step.state] for step in window), key=lambda step: step.index)
+    steps = sorted((run.journal.steps[step.state] for step in window), key=lambda step: step.number)
     arrows, states = [], dict[int, None]()
     for step in steps[:_MOST_STEPS]:
         action = f"a{step.action}" if isinstance(step.action, int) else _numbers(np.round(step.action, 3))

@@ -15,7 +15,7 @@ from rlspec.auditing.kinds.faults import Fault
 from rlspec.auditing.kinds.terms import Expected, Term, Violation, gradient_of, lift, lifted
 from rlspec.auditing.kinds.view import Row, View
 from rlspec.auditing.lab.environment import Step
-from rlspec.auditing.lab.tables import TEMPERATURE
+from rlspec.auditing.lab.recorder import TEMPERATURE
 
 CAPPED = "a weight at its cap"
 

@@ -15,6 +15,7 @@ from rlspec.auditing.lab.environment import Step
 from rlspec.auditing.lab.scripts import PERIOD
 
 DISAGREEMENT = "a next state where the online and target tables prefer different actions"
+TIE = "a next state whose best actions tie"
 SMOOTHING = "noise on the target action"
 
 
@@ -34,6 +35,12 @@ class Bootstrap:
     worth: Callable[[View, Step, Any], Worth]
     needs: Callable[[View], tuple[str, ...]] = lambda view: ()
 
+    def after(self, view: View, last: Step, action: Any) -> Worth:
+        """Both critics, and every window that ends in `last`, share it."""
+        if last.terminated:
+            return Worth(lift(0.0), "")
+        return view.cached(("worth", last, action), lambda: self.worth(view, last, action))
+
 
 def table_name(view: View) -> str:
     name = "Q" if view.target_of("q") == "q" else "Q_target"
@@ -52,12 +59,16 @@ def greedy_worth(view: View, online: list[Number], target: list[Number], scored:
     if view.fault is Fault.TARGET_PICKS:
         [value] = reference.double_q_target(nothing, [target], [online], [False], 1)
         return Worth(value, "Q({0}, argmax Q_target({0}))")
-    [value] = reference.double_q_target(
-        nothing, [online if view.options.double else target], [scored], [False], 1
-    )
-    apart = online.index(max(online)) != target.index(max(target))
+    keys = online if view.options.double else target
+    [value] = reference.double_q_target(nothing, [keys], [scored], [False], 1)
+    apart, tied = _best(online)[0] != _best(target)[0], len(_best(keys)) > 1
     label = f"{name}({{0}}, argmax Q({{0}}))" if view.options.double else f"{name}({{}})"
-    return Worth(value, label, frozenset([DISAGREEMENT] * apart))
+    return Worth(value, label, frozenset([DISAGREEMENT] * apart + [TIE] * tied))
+
+
+def _best(values: list[Number]) -> list[int]:
+    best = max(x.mid for x in values)
+    return [action for action, x in enumerate(values) if x.mid == best]
 
 
 def _greedy(view: View, step: Step, _: Any) -> Worth:
@@ -71,7 +82,7 @@ def _greedy(view: View, step: Step, _: Any) -> Worth:
 
 
 def greedy_needs(view: View) -> tuple[str, ...]:
-    return (DISAGREEMENT,) if view.options.target_network else ()
+    return (TIE, DISAGREEMENT) if view.options.target_network else (TIE,)
 
 
 def _at_action(view: View, step: Step, action: Any) -> Worth:

@@ -24,7 +24,6 @@ HALF_SQUARED = math.inf
 # A loss that gives no gradient to one of these would otherwise pass for never having sampled it.
 SIGNS = ("a value below its target", "a value above its target")
 RESIDUALS = (*SIGNS, "a value more than 1 below its target", "a value more than 1 above its target")
-_NOTHING = Worth(lift(0.0), "")
 Window = tuple[Step, ...]
 
 
@@ -53,6 +52,7 @@ def fitted(
         gradient_of(lambda outputs: regression(view, outputs, action, target), row.outputs),
         Quantity("target", target.mid, parts, slope),
         frozenset(() if saturated else tags) | residual_tags(row.outputs[action] - target.mid),
+        error=residual + target.radius,
     )
 
 
@@ -155,7 +155,7 @@ def _terms(
 
 def td_terms(view: View, bootstrap: Bootstrap, conservative: bool = False) -> list[Term]:
     def expect(role: str, row: Row, window: Window, next_action: Any) -> Expected:
-        worth = _NOTHING if window[-1].terminated else bootstrap.worth(view, window[-1], next_action)
+        worth = bootstrap.after(view, window[-1], next_action)
         parts = situations.return_parts(window, worth.name, _exponent(view, window))
         tags = situations.boundary_tags(view, window) | worth.tags
         action = row.step.action if conservative else _column(view, role, row)
@@ -167,15 +167,18 @@ def td_terms(view: View, bootstrap: Bootstrap, conservative: bool = False) -> li
         )
         gradient = [a + b for a, b in zip(expected.gradient, penalty, strict=True)]
         quantity = expected.quantity and replace(expected.quantity, slope=None)
-        return replace(expected, gradient=gradient, quantity=quantity)
+        return replace(expected, gradient=gradient, quantity=quantity, error=math.inf)
 
     return _terms(view, expect, (*bootstrap.needs(view), *RESIDUALS))
 
 
 def _next_distribution(
-    view: View, state: int, read: Callable[[Any], Any], mean: Callable[[Any], Number]
+    view: View, last: Step, read: Callable[[Any], Any], mean: Callable[[Any], Number]
 ) -> Worth:
-    """The target table's distribution at the action with the best mean."""
+    """The target table's distribution at the action with the best mean. After a termination, any will do."""
+    state = last.next_state
+    if last.terminated:
+        return Worth(read(view.values(view.target_of("q"), state)[0]), "")
     online, target = ([read(x) for x in view.values(role, state)] for role in ("q", view.target_of("q")))
     keys = [mean(x) for x in online], [mean(x) for x in target]
     if view.fault is Fault.BEST_PER_QUANTILE:
@@ -191,12 +194,12 @@ def _distributional(
 
     def expect(role: str, row: Row, window: Window, _: Any) -> Expected:
         action, over = _column(view, role, row), window[-1].terminated
-        worth = _next_distribution(view, window[-1].next_state, read, mean)
+        worth = _next_distribution(view, window[-1], read, mean)
         earned, exponent = _n_step(view, window, lift(0.0)), _exponent(view, window)
         discount = lift(0.0) if over else view.gamma**exponent
         gradient = gradient_of(lambda x: loss(x[action], worth.value, earned, discount), row.outputs)
         quantity = Quantity("target", None, situations.return_parts(window, worth.name, exponent))
-        tags = situations.boundary_tags(view, window) | (frozenset() if over else worth.tags)
+        tags = situations.boundary_tags(view, window) | worth.tags
         return Expected(window, gradient, quantity, frozenset(tags))
 
     return _terms(view, expect, greedy_needs(view))
@@ -235,7 +238,7 @@ def _lql_term(view: View, role: str, bootstrap: Bootstrap) -> list[Term]:
         return []
     steps = [view.window(row.step, 1)[0] for row in rows]
     worths = [
-        _NOTHING if step.terminated else bootstrap.worth(view, step, action)
+        bootstrap.after(view, step, action)
         for step, action in zip(steps, next_actions(view, steps), strict=True)
     ]
     columns = [_column(view, role, row) for row in rows]

@@ -17,7 +17,7 @@ from rlspec.auditing.kinds.bootstraps import Bootstrap, Worth, halves, pre_tanh
 from rlspec.auditing.kinds.terms import Expected, Term, Violation, gradient_of, lift
 from rlspec.auditing.kinds.view import Row, View
 from rlspec.auditing.lab.environment import Step
-from rlspec.auditing.lab.tables import Backward
+from rlspec.auditing.lab.recorder import Backward
 
 _ROUNDING = 1e-6
 _FILTERED = "a next state whose best action is too unlikely"
@@ -168,7 +168,7 @@ def _sampled_penalty_term(view: View, role: str) -> list[Term]:
                 f"The penalty at s{step.state} has {len(pairs)} actions, from {len(proposals)} proposals."
             )
             raise Violation("shapes", problem, [step])
-        worth = Worth(lift(0.0), "") if last.terminated else bootstrap.worth(view, last, next_action)
+        worth = bootstrap.after(view, last, next_action)
         fitted = _regressed(view, row, worth)
         sources = np.repeat(proposals, len(pairs) // len(proposals))
         shares = nx.softmax(
@@ -178,6 +178,8 @@ def _sampled_penalty_term(view: View, role: str) -> list[Term]:
             ]
         )
         rows += [row, *(other for other, _ in pairs)]
-        expected.append(replace(fitted, gradient=[fitted.gradient[0] - weight], quantity=None))
+        expected.append(
+            replace(fitted, gradient=[fitted.gradient[0] - weight], quantity=None, error=math.inf)
+        )
         expected += [Expected((step,), [weight * share]) for share in shares]
     return view.term(role, rows, expected, needs=_needs(view))

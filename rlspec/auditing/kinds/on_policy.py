@@ -16,11 +16,21 @@ from rlspec.auditing.kinds.actors import CAPPED, log_prob
 from rlspec.auditing.kinds.bootstraps import halves
 from rlspec.auditing.kinds.critics import RESIDUALS, Window, fitted
 from rlspec.auditing.kinds.faults import Fault
-from rlspec.auditing.kinds.terms import Expected, Quantity, Term, Violation, gradient_of, lift, lifted
+from rlspec.auditing.kinds.terms import (
+    Expected,
+    Quantity,
+    Term,
+    Violation,
+    gradient_of,
+    lift,
+    lifted,
+    partials,
+    variables,
+)
 from rlspec.auditing.kinds.view import Row, View
 from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.recorder import RESTORED
 from rlspec.auditing.lab.scripts import PERIOD
-from rlspec.auditing.lab.tables import RESTORED
 
 _CLIPPED = "a ratio past the clip, which takes a second gradient step"
 _ACCEPTED, _REJECTED = "an accepted step", "a rejected step"
@@ -126,11 +136,23 @@ def _divergence(view: View, first: Any, second: Any) -> Number:
     return reference.gaussian_kl(*([half] for half in (*halves(first), *halves(second))))[0]
 
 
-def _policy_loss(view: View, step: Step, advantage: Number, proximal: bool, outputs: Any) -> Number:
-    options, new = view.options, [log_prob(view, outputs, step.action)]
+def _old_policy(view: View, step: Step) -> tuple[Any, Number]:
+    """The row of the policy that collected `step`, and the log-probability of its action."""
+
+    def compute() -> tuple[Any, Number]:
+        outputs = _collected_with(view, "policy", step)(step.state)
+        return outputs, log_prob(view, outputs, step.action)
+
+    return view.cached(("old policy", step.state), compute)
+
+
+def _policy_loss(
+    view: View, step: Step, advantage: Number, proximal: bool, outputs: Any, new: Number
+) -> Number:
+    options = view.options
     if proximal:
-        before = _collected_with(view, "policy", step)(step.state)
-        given = new, [log_prob(view, before, step.action)], [advantage]
+        before, old = _old_policy(view, step)
+        given = [new], [old], [advantage]
         if options.kl_weight is not None or view.fault is Fault.UNCLIPPED:
             loss = reference.ppo_penalty_loss(
                 *given, [_divergence(view, before, outputs)], options.kl_weight or 0
@@ -140,7 +162,7 @@ def _policy_loss(view: View, step: Step, advantage: Number, proximal: bool, outp
         else:
             loss = reference.ppo_clip_loss(*given, lift(options.clip))
     else:
-        loss = reference.reinforce_loss(new, [advantage], [0])
+        loss = reference.reinforce_loss([new], [advantage], [0])
     if not options.entropy_weight or view.fault is Fault.NO_ENTROPY:
         return loss
     if options.continuous:
@@ -157,12 +179,13 @@ def policy_terms(view: View, proximal: bool = False) -> list[Term]:
     expected = []
     for row, weight in zip(rows, _normalised(view, [row.step for row in rows]), strict=True):
         step, advantage = row.step, _advantage_of(view, row.step, options.lam)
-        gradient = gradient_of(partial(_policy_loss, view, step, weight, proximal), row.outputs)
+        outputs = variables(row.outputs)
+        new = log_prob(view, outputs, step.action)
+        gradient = partials(_policy_loss(view, step, weight, proximal, outputs, new), len(outputs))
         tags = _tags(view, advantage.window, options.lam) if telling and row.got.any() else set()
         given = [("advantage", weight.mid)]
         if proximal and row.call.stage:
-            now, before = lifted(row.outputs), _collected_with(view, "policy", step)(step.state)
-            ratio = nx.exp(log_prob(view, now, step.action) - log_prob(view, before, step.action))
+            ratio = nx.exp(nx.stop_gradient(new) - _old_policy(view, step)[1])
             tags |= {_CLIPPED} if abs(ratio.mid - 1) > options.clip else set()
             given += [("ratio", ratio.mid), ("clip", options.clip)]
         quantity = Quantity("advantage", advantage.value.mid, advantage.parts)

@@ -1,7 +1,7 @@
 """The kinds of agent: the tables that each has, what it may declare, and the terms of its loss."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 from rlspec.auditing.kinds import actors, bootstraps, critics, noise, offline, on_policy, target_free
 from rlspec.auditing.kinds.critics import HALF_SQUARED
 from rlspec.auditing.kinds.terms import Term
-from rlspec.auditing.kinds.view import View, critic_roles
+from rlspec.auditing.kinds.view import View
 from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 from rlspec.auditing.lab.options import Options, checked
-from rlspec.auditing.lab.tables import TARGET, TEMPERATURE, Layout, Motion
+from rlspec.auditing.lab.recorder import TARGET, TEMPERATURE, Layout, Motion
 
 # Published variants, which an agent that follows one must declare.
 _CONVENTIONS: dict[str, tuple[Any, ...]] = {
@@ -70,7 +70,11 @@ class Kind:
 def _critics(options: Options, layout: Layout | None = None) -> dict[str, Layout]:
     shape = (1 + ACTION_SIZE,) if options.continuous else (N_ACTIONS,)
     layout = layout or Layout(shape, returns=True, takes_action=options.continuous)
-    return {role + suffix: layout for suffix in ("", TARGET) for role in critic_roles(options)}
+    return {
+        role + suffix: replace(layout, critic=True)
+        for suffix in ("", TARGET)
+        for role in options.critic_roles
+    }
 
 
 def _policy(options: Options, motion: Motion = Motion.NONE) -> dict[str, Layout]:
@@ -190,7 +194,7 @@ _KINDS = (
     Kind(
         "target-free",
         lambda options: (
-            dict.fromkeys(critic_roles(options), Layout((options.n_atoms,), 4.0)) | _policy(options)
+            dict.fromkeys(options.critic_roles, Layout((options.n_atoms,), 4.0)) | _policy(options)
         ),
         (target_free.target_free_terms,),
         "critics n_atoms v_min v_max alpha policy_delay",

@@ -10,6 +10,7 @@ AFTER_RESET = "the first step after a reset"
 FULL_WINDOW = "a window of full length"
 ROLLOUT_END = "the last step of a rollout"
 OUTSIDE_RESET = "a reset from outside"
+ZERO_REWARD = "a reward of exactly zero"
 _ENDS = {
     (True, False): ("termination", "a termination"),
     (False, True): ("truncation", "a time-out"),
@@ -24,6 +25,8 @@ def _run_up(end: str) -> str:
 def boundary_tags(view: View, window: Sequence[Step]) -> set[str]:
     first, last = window[0], window[-1]
     tags = {AFTER_RESET} if first.state in view.run.journal.starts else set()
+    if not first.reward:
+        tags.add(ZERO_REWARD)
     if not first.ended:
         tags.add(ORDINARY)
     if last.ended:
@@ -32,8 +35,8 @@ def boundary_tags(view: View, window: Sequence[Step]) -> set[str]:
         if len(window) == 1 or last.truncated:
             tags.add(end)
         return tags | {_run_up(end)} if len(window) > 1 else tags
-    after = view.run.journal.following.get(last.index)
-    if after is None or after.index >= view.rollout_end(last):
+    after = view.run.journal.following.get(last.number)
+    if after is None or after.number >= view.rollout_end(last):
         tags.add(ROLLOUT_END)
     elif after.state != last.next_state:
         tags.add(OUTSIDE_RESET)
@@ -43,7 +46,13 @@ def boundary_tags(view: View, window: Sequence[Step]) -> set[str]:
 def boundary_needs(view: View, several_steps: bool) -> tuple[str, ...]:
     without = set(view.options.without)
     ends = [end for name, end in _ENDS.values() if not (name in without or (name == "both" and without))]
-    needs = [ORDINARY, *ends, *[AFTER_RESET] * bool(ends), *[FULL_WINDOW] * (view.options.n_step > 1)]
+    needs = [
+        ORDINARY,
+        ZERO_REWARD,
+        *ends,
+        *[AFTER_RESET] * bool(ends),
+        *[FULL_WINDOW] * (view.options.n_step > 1),
+    ]
     return (*needs, *map(_run_up, ends[:2] if several_steps else ()))
 
 

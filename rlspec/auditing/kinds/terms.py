@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from rlspec.arithmetic.dual import Dual
 from rlspec.auditing.lab.environment import Step
 from rlspec.checking.tolerance import Band, rounded_in
 from rlspec.spec.floats import FLOAT32, NumpyArray
+from rlspec.spec.record import BATCH
 
 lift = rounded_in(FLOAT32)
-_ZERO = lift(0.0)
+_ZERO, _ONE = lift(0.0), lift(1.0)
 
 
 class Violation(Exception):
@@ -43,6 +45,7 @@ class Expected:
     """The exact gradient of one row. `tags` name the situations that a match rules a fault out of.
 
     `given` states for a report what the gradient rests on and the planted tables do not show.
+    Losses that are quadratic for errors up to `error` all give this gradient, but for their scale.
     """
 
     window: tuple[Step, ...]
@@ -50,17 +53,18 @@ class Expected:
     quantity: Quantity | None = None
     tags: frozenset[str] = frozenset()
     given: tuple[tuple[str, float], ...] = ()
+    error: float = 0.0
 
     @cached_property
-    def band(self) -> Band:
-        return Band.around(np.array(self.gradient, dtype=object), ())
+    def exact(self) -> NumpyArray:
+        return np.array([x.mid for x in self.gradient])
 
 
 @dataclass(frozen=True)
 class Term:
     """Rows whose gradients share one scale. Terms with the same `shape` of batch share it too.
 
-    Without each of `needs` an audit is unchecked. Each of `hopes` that is missed is listed as not covered.
+    `needs` and `hopes` are the situations that the term's rows must, and may, be seen in.
     """
 
     role: str
@@ -73,10 +77,10 @@ class Term:
     @cached_property
     def arrays(self) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
         """(got, exact, allowance), each [rows, entries]."""
-        exact = np.array([row.band.centre for row in self.expected])
-        allowance = np.array([row.band.allowance for row in self.expected])
-        floor = max(np.median(allowance), FLOAT32.roundoff * np.abs(exact).max())
-        return np.array(self.got).reshape(exact.shape), exact, np.maximum(allowance, floor)
+        numbers = np.fromiter((x for row in self.expected for x in row.gradient), object)
+        band = Band.around(numbers.reshape(len(self.expected), -1), (BATCH,))
+        floor = max(median(band.allowance.ravel().tolist()), FLOAT32.roundoff * np.abs(band.centre).max())
+        return np.array(self.got).reshape(band.centre.shape), band.centre, np.maximum(band.allowance, floor)
 
     @cached_property
     def scale(self) -> float:
@@ -97,7 +101,7 @@ class Term:
         _, exact, allowance = self.arrays
         return np.asarray((np.abs(exact) > allowance).any(axis=1))
 
-    @property
+    @cached_property
     def holds(self) -> bool:
         if not self._clear.any():
             return not self.misses(1.0).any()
@@ -118,7 +122,7 @@ class Term:
 
         return float(max((x for x in [*usual, *own] if 0 < x < np.inf), key=support))
 
-    @property
+    @cached_property
     def pinned(self) -> bool:
         """Some scale fits any one transition, so it takes two to show anything."""
         _, exact, _ = self.arrays
@@ -136,9 +140,17 @@ def lifted(numbers: NumpyArray) -> Any:
     return [lifted(x) for x in numbers] if numbers.ndim > 1 else list(map(lift, numbers.tolist()))
 
 
+def variables(outputs: NumpyArray) -> Any:
+    """An array as nested lists of numbers that carry their derivatives."""
+    flat = [Dual(lift(x), {i: _ONE}) for i, x in enumerate(outputs.ravel().tolist())]
+    return flat if outputs.ndim == 1 else np.fromiter(flat, object).reshape(outputs.shape).tolist()
+
+
+def partials(loss: Number, count: int) -> list[Number]:
+    """The flattened gradient of a function of `count` variables."""
+    found = loss.partials if type(loss) is Dual else {}
+    return [_ZERO.like(found.get(i, _ZERO)) for i in range(count)]
+
+
 def gradient_of(loss: Callable[[Any], Number], outputs: NumpyArray) -> list[Number]:
-    """Flattened. `loss` takes nested lists in the shape of `outputs`."""
-    variables = (Dual.variable(lift(x), i) for i, x in enumerate(outputs.ravel().tolist()))
-    value = loss(np.fromiter(variables, object, outputs.size).reshape(outputs.shape).tolist())
-    partials = value.partials if type(value) is Dual else {}
-    return [_ZERO.like(partials.get(i, _ZERO)) for i in range(outputs.size)]
+    return partials(loss(variables(outputs)), outputs.size)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,10 +13,10 @@ from rlspec.arithmetic import Number
 from rlspec.auditing.kinds.faults import Fault
 from rlspec.auditing.kinds.terms import Expected, Term, Violation, lift, lifted
 from rlspec.auditing.lab.environment import UNKNOWN, Step
-from rlspec.auditing.lab.lab import Run
 from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.recorder import TARGET, Backward, Call, Sheet
+from rlspec.auditing.lab.runs import Run
 from rlspec.auditing.lab.scripts import PERIOD
-from rlspec.auditing.lab.tables import TARGET, Backward, Call, Sheet
 from rlspec.spec.floats import NumpyArray
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class View:
     backward: Backward
     options: Options
     fault: Fault | None
-    memo: dict[Hashable, Any]
+    memo: dict[Hashable, dict[Hashable, Any]]
 
     @cached_property
     def gamma(self) -> Number:
@@ -53,13 +53,17 @@ class View:
 
     @property
     def critics(self) -> tuple[str, ...]:
-        return critic_roles(self.options)
+        return self.options.critic_roles
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        key = key, self.backward.frontier, *self.sheets.values()
-        if key not in self.memo:
-            self.memo[key] = compute()
-        return self.memo[key]  # type: ignore[no-any-return]
+        known = self._known
+        if key not in known:
+            known[key] = compute()
+        return known[key]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _known(self) -> dict[Hashable, Any]:
+        return self.memo.setdefault((self.backward.frontier, *self.sheets.values()), {})
 
     def target_of(self, role: str) -> str:
         online = self.fault is Fault.ONLINE_BOOTSTRAP or not self.options.target_network
@@ -140,18 +144,18 @@ class View:
         """Up to `n` steps from this one, as far as its episode and the data, or its rollout, go."""
         limit = self.rollout_end(step) if rollouts or self.options.flushes else self.backward.frontier
         steps, following = [step], self.run.journal.following
-        while len(steps) < n and (after := following.get(steps[-1].index)) and after.index < limit:
+        while len(steps) < n and (after := following.get(steps[-1].number)) and after.number < limit:
             if self._stops(steps[-1], after):
                 break
             steps.append(after)
-        read = [replace(x, terminated=False, truncated=False) if x.ended else x for x in steps[:-1]]
+        read = [x._replace(terminated=False, truncated=False) if x.ended else x for x in steps[:-1]]
         read.append(self._last(steps, limit))
         if self.options.clip_rewards:
-            read = [replace(x, reward=min(max(x.reward, -1.0), 1.0)) for x in read]
+            read = [x._replace(reward=min(max(x.reward, -1.0), 1.0)) for x in read]
         return tuple(read)
 
     def rollout_end(self, step: Step) -> int:
-        return next((end for end in self.run.frontiers if end > step.index), step.index + 1)
+        return next((end for end in self.run.frontiers if end > step.number), step.number + 1)
 
     def _stops(self, step: Step, after: Step) -> bool:
         if self.fault is Fault.THROUGH_EVERY_END:
@@ -161,26 +165,26 @@ class View:
         return after.state != step.next_state and self.fault is not Fault.THROUGH_RESET
 
     def _last(self, steps: list[Step], limit: int) -> Step:
-        step, after = steps[-1], self.run.journal.following.get(steps[-1].index)
+        step, after = steps[-1], self.run.journal.following.get(steps[-1].number)
         match self.fault:
             case Fault.TIMEOUT_AS_TERMINATION:
-                return replace(step, terminated=step.ended)
+                return step._replace(terminated=step.ended)
             case Fault.TERMINATION_IGNORED:
-                return replace(step, terminated=False)
+                return step._replace(terminated=False)
             case Fault.TIMEOUT_WINS:
-                return replace(step, terminated=step.terminated and not step.truncated)
+                return step._replace(terminated=step.terminated and not step.truncated)
             case Fault.FLAGS_SWAPPED:
-                return replace(step, terminated=step.truncated)
+                return step._replace(terminated=step.truncated)
             case Fault.MASK_INVERTED:
-                return replace(step, terminated=not step.terminated)
+                return step._replace(terminated=not step.terminated)
             case Fault.LATE_TERMINATION:
-                return replace(step, terminated=steps[0].terminated)
+                return step._replace(terminated=steps[0].terminated)
             case Fault.SAME_OBSERVATION:
-                return replace(step, next_state=step.state)
+                return step._replace(next_state=step.state)
             case Fault.RESET_OBSERVATION if step.ended:
-                return replace(step, next_state=after.state if after else step.next_state + 1)
-            case Fault.ROLLOUT_AS_TERMINATION if not after or after.index >= limit:
-                return replace(step, terminated=True)
+                return step._replace(next_state=after.state if after else step.next_state + 1)
+            case Fault.ROLLOUT_AS_TERMINATION if not after or after.number >= limit:
+                return step._replace(terminated=True)
         return step
 
     def trained_calls(self, role: str, steered: bool = False) -> list[Call]:
@@ -226,10 +230,6 @@ class View:
 
 
 def _times_drawn(got: NumpyArray, expected: Expected, repeats: int) -> float:
-    exact = expected.band.centre
+    exact = expected.exact
     ratio = float(got.ravel() @ exact / (exact @ exact)) if exact.any() else 0.0
     return float(np.fmax(np.round(ratio * repeats), 1))
-
-
-def critic_roles(options: Options) -> tuple[str, ...]:
-    return ("q",) if options.critics == 1 else ("q1", "q2")

@@ -1,7 +1,7 @@
 """The scripted environment. Every observation is new, so a row of a batch names its transition."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -21,16 +21,15 @@ def observation_of(state: int) -> NumpyArray:
 
 def states_in(observations: NumpyArray) -> NumpyArray:
     """The state of each row, or UNKNOWN."""
-    states = np.nan_to_num(observations[..., 0]).clip(0, _MOST_STATES).astype(np.int64) - 1
+    states = np.fmin(np.fmax(observations[..., 0], 0), _MOST_STATES).astype(np.int64) - 1
     genuine = (observations[..., 0] == states + 1) & (observations[..., 1] == states % 7 + 0.5)
     return np.where(genuine, states, UNKNOWN)
 
 
-@dataclass(frozen=True)
-class Step:
-    """`index` counts the steps of all environments together."""
+class Step(NamedTuple):
+    """`number` counts the steps of all environments together."""
 
-    index: int
+    number: int
     state: int
     action: Any
     reward: float
@@ -48,7 +47,7 @@ class Journal:
     """All that the environments of one case did.
 
     steps      by the state that they left
-    following  by the index of a step, the next one of the same environment, in any episode
+    following  by the number of a step, the next one of the same environment, in any episode
     starts     the states that a reset gave after a step
     overrun    the first step after which an ended episode was stepped again
     """
@@ -100,7 +99,7 @@ class ScriptedEnv(gym.Env[Any, Any]):
         step = Step(len(journal.steps), self._state, taken, reward, reached, terminated, truncated)
         journal.steps[step.state] = step
         if last:
-            journal.following[last.index] = step
+            journal.following[last.number] = step
         self._state, self._taken, self._last = reached, self._taken + 1, step
         return observation_of(reached), reward, terminated, truncated, {}
 

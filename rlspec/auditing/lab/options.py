@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from rlspec.auditing.lab.scripts import Script
+
 _PROPOSALS = ("policy", "next_policy", "uniform")
-LEFT_OUT = ("termination", "truncation", "both")
+_LEFT_OUT = ("termination", "truncation", "both")
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,13 @@ class Options:
     # For a minibatch drawn from the table's outputs: each row's scale is a multiple of 1 / repeats.
     repeats: int | None = None
 
+    @property
+    def critic_roles(self) -> tuple[str, ...]:
+        return ("q",) if self.critics == 1 else ("q1", "q2")
+
+    def in_case(self, script: Script) -> "Options":
+        return replace(self, gamma=script.gamma, lam=script.lam)
+
 
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -99,12 +108,11 @@ _WEIGHT: Rule = "a number from 0 up", lambda x: _real(x) and x >= 0
 _GROUPS: dict[str, Rule] = {
     "continuous double prioritised masked clip_rewards target_network": _FLAG,
     "baseline bootstrap backup_entropy target_actor": _FLAG,
-    "n_step target_period n_atoms policy_delay length": _COUNT,
+    "n_step target_period n_atoms policy_delay length candidates": _COUNT,
     "gamma lam expectile": _UNIT,
     "kappa clip dual_clip value_clip max_kl temperature max_weight bc_weight": _POSITIVE,
     "entropy_weight kl_weight alpha target_noise noise_clip exploration_noise": _WEIGHT,
     "cql_weight hinge_weight logit_weight": _WEIGHT,
-    "candidates": _COUNT,
     "threshold": ("a number from 0, below 1", lambda x: _real(x) and 0 <= x < 1),
     "proposals": (
         f"some of {', '.join(map(repr, _PROPOSALS))}",
@@ -120,8 +128,8 @@ _GROUPS: dict[str, Rule] = {
     "value_clipping": _one_of("max", "clipped"),
     "normalize_advantages": _one_of(False, True, "minibatch", "rollout"),
     "without": (
-        f"some of {', '.join(map(repr, LEFT_OUT))}",
-        lambda x: isinstance(x, tuple) and all(name in LEFT_OUT for name in x),
+        f"some of {', '.join(map(repr, _LEFT_OUT))}",
+        lambda x: isinstance(x, tuple) and all(name in _LEFT_OUT for name in x),
     ),
     "bounds": (
         "(low, high)",

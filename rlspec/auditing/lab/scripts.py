@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Size(StrEnum):
 
 # One letter a step: it goes on (.), terminates (T), times out (L), or does both (B).
 _LETTERS = {"termination": "TB", "truncation": "LB", "both": "B"}
-_LADDER = (
+LADDER = (
     "..T..L..", ".L.B.T..", "T..L...B", "...L...T", "LT.B...L", "....T.B.", ".TL..B.L", "B...TT..",
     "..B.LL.T", "........",
 )  # fmt: skip
@@ -44,12 +44,23 @@ _SIZES = [
 ]
 # Some cases are long, to wrap a ring whose capacity the agent chose for itself.
 _LONG = {11: 21, 15: 43, 18: 75, 21: 150, 23: 300}
-_LAP = 24
+_LAP = 60
+_LONGEST_SHOWN = 43
+# Of the cases with small numbers, these have ties and zeros.
+_COINCIDING = (2, 4, 9, 11)
+# For each action, the one whose values it has.
+_TWINS = np.array([*[(0, 1, 2)] * 4, (0, 0, 2), (0, 1, 0), (0, 1, 1), (0, 0, 0)])
 
 
 @dataclass(frozen=True)
 class Script:
-    """`hostile` makes every move of a policy a bad one, so that a line search must reject its step."""
+    """One case.
+
+    wraps        the capacity that the lab offers is less than the steps
+    interrupted  the steps come in two rollouts
+    hostile      every move of a policy is a bad one, so that a line search must reject its step
+    coincides    half of the rewards are zero, and actions and critics often tie
+    """
 
     seed: int
     ends: str
@@ -59,6 +70,7 @@ class Script:
     wraps: bool = False
     interrupted: bool = False
     hostile: bool = False
+    coincides: bool = False
     without: tuple[str, ...] = ()
 
     def flags(self, env: int, step: int) -> tuple[bool, bool]:
@@ -78,6 +90,15 @@ class Script:
         """[PERIOD, *shape] short binary fractions. None is zero, and no two actions of a state tie."""
         return _planted(self.seed, name, shape)
 
+    def with_tied_critics(self, values: NumpyArray, shared_name: str) -> NumpyArray:
+        """In some states, `values` gives way to those that all who name `shared_name` get."""
+        tied = self._dice("critics", 4).reshape(-1, *[1] * (values.ndim - 1)) == 0
+        return np.where(tied, self.planted(shared_name, values.shape[1:]), values)
+
+    def with_tied_actions(self, values: NumpyArray) -> NumpyArray:
+        """The same actions tie in every table, so that each way to break a tie gives one target."""
+        return np.asarray(values[np.arange(PERIOD)[:, None], _TWINS[self._dice("twins", len(_TWINS))]])
+
     def importance(self) -> NumpyArray:
         return 0.625 + 1.5 * self.planted("importance")
 
@@ -86,20 +107,38 @@ class Script:
         ranks = self.planted("mask", (actions,))
         return np.asarray((ranks > 0) | (ranks == ranks.max(axis=1, keepdims=True)))
 
+    @cached_property
     def potentials(self) -> NumpyArray:
         reach = {Size.SHAPED: _LARGE, Size.HUGE: _HUGE}.get(self.size, 0.0)
         return np.round(self.planted("potential") * reach)
 
     def reward(self, state: int, next_state: int, terminated: bool) -> float:
-        here, there = self.potentials()[[state % PERIOD, next_state % PERIOD]]
-        shaping = here - (0.0 if terminated else self.gamma * there)
-        factor = _FINE if self.size is Size.FINE else self.magnitude
-        return float(np.float32(self.planted("reward")[state % PERIOD] * factor + shaping))
+        there = 0.0 if terminated else self.gamma * self.potentials[next_state % PERIOD]
+        return float(np.float32(self._unshaped[state % PERIOD] + (self.potentials[state % PERIOD] - there)))
+
+    @cached_property
+    def _unshaped(self) -> NumpyArray:
+        rewards = self.planted("reward") * (_FINE if self.size is Size.FINE else self.magnitude)
+        return np.where(self._dice("zeros", 2), rewards, 0.0) if self.coincides else rewards
+
+    def _dice(self, name: str, sides: int) -> NumpyArray:
+        return _generator(self.seed, name).integers(sides, size=PERIOD)
+
+    def __str__(self) -> str:
+        ends = self.ends if len(self.ends) <= _LONGEST_SHOWN else f"{self.ends[:_LONGEST_SHOWN]} and so on"
+        return (
+            f"lab.steps = {len(self.ends)}, lab.gamma = {self.gamma}, lab.seed = {self.seed} and the ends "
+            f"{ends} (T terminates, L times out, B does both)"
+        )
 
 
-@lru_cache(maxsize=1024)
+def _generator(seed: int, name: str) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(name.encode())])
+
+
+@lru_cache(maxsize=256)
 def _planted(seed: int, name: str, shape: tuple[int, ...]) -> NumpyArray:
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    rng = _generator(seed, name)
     width = shape[0] if shape else 1
     # Each action draws from its own residue class.
     classes = rng.random((PERIOD, width)).argsort(axis=1).reshape(PERIOD, *shape[:1], *[1] * len(shape[1:]))
@@ -111,7 +150,7 @@ def scripts(seed: int, steps: int, span: int, without: tuple[str, ...]) -> Itera
     """A fixed ladder, then random cases without end. Some episodes outlast a window of `span` steps."""
     rng = np.random.default_rng(seed)
     for case in itertools.count():
-        ends = _LADDER[case] if case < len(_LADDER) else ""
+        ends = LADDER[case] if case < len(LADDER) else ""
         if span > 3 and case % 3 == 2:
             ends = "." * span + ends
         length = max(steps, len(ends), _LONG.get(case % _LAP, 0), span + 2)
@@ -125,5 +164,6 @@ def scripts(seed: int, steps: int, span: int, without: tuple[str, ...]) -> Itera
             wraps=case % 3 == 1,
             interrupted=case % 2 == 1,
             hostile=case % 4 == 2,
+            coincides=case % len(_SIZES) in _COINCIDING,
             without=without,
         )

@@ -1,0 +1,146 @@
+"""Why an agent fails: lost precision, an undeclared variant or a known fault, shown on a short case."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+from rlspec.auditing.judging.coverage import Coverage
+from rlspec.auditing.judging.explaining import explain
+from rlspec.auditing.judging.judge import Failure, Fit, Hypothesis, Judge
+from rlspec.auditing.kinds.faults import Fault
+from rlspec.auditing.kinds.terms import Term, Violation
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.runs import Cases, Crash, Run
+from rlspec.auditing.lab.scripts import LADDER, Script, Size
+from rlspec.checking.report import Report, Verdict
+from rlspec.search.hints import cost_command
+
+_SHRINKS = 24
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`least` is how many cases a pass needs. Each report is `blank`, filled in."""
+
+    judge: Judge
+    cases: Cases
+    options: Options
+    declared: Mapping[str, Any]
+    least: int
+    blank: Report
+
+    def report(self, failures: list[Failure]) -> Report:
+        # The form of loss under which the agent gets furthest. Pools are judged after all the runs.
+        failure = max(failures, key=lambda x: (bool(x.pool), self.cases.made.index(x.run)))
+        # Each further form of loss multiplies the search, so only the likely ones are tried.
+        losses = [*self.judge.kind.losses[:3], {"huber": failure.hypothesis.options.huber}]
+        return next(self._causes(failure, losses))
+
+    def _causes(self, failure: Failure, losses: list[dict[str, Any]]) -> Iterator[Report]:
+        kind = self.judge.kind
+        if failure.run.script.size is Size.FINE and self._is_exact_on_short_fractions():
+            note = "It is exact when rewards are short binary fractions, so they lose digits, as in float16."
+            yield replace(self.shown(failure), verdict=Verdict.UNSTABLE, notes=(note,))
+        for changes in _variants(kind.conventions, self.options):
+            variant = Hypothesis(replace(self.options, **changes))
+            fit = self.judge.fit(self.cases, variant, self.least, lambda x: x.ample, losses, [failure.run])
+            if isinstance(fit, Fit) and not fit.coverage.missing:
+                stated = "".join(
+                    f", {name}={value!r}" for name, value in {**self.declared, **changes}.items()
+                )
+                declaration = f'rlspec.audit(one_update, "{kind.name}"{stated})'
+                yield replace(self.shown(failure, fit), verdict=Verdict.CONVENTION, declaration=declaration)
+        for fault in Fault:
+            faulty, least = Hypothesis(self.options, fault), max(len(LADDER), len(self.cases.made))
+            fit = self.judge.fit(self.cases, faulty, least, self._names_a_fault, losses, [failure.run])
+            if isinstance(fit, Fit):
+                cost = cost_command(kind.name, fault.name)
+                yield replace(
+                    self.shown(failure, fit),
+                    diagnosis=fault.value,
+                    fault=fault.name.lower(),
+                    notes=(f'Behaves exactly like "{fault.value}" on all {fit.cases} cases.',),
+                    footer=(f"What it costs: {cost}",) if cost else (),
+                )
+        yield self.shown(failure)
+
+    def _names_a_fault(self, coverage: Coverage) -> bool:
+        return coverage.broad or len(self.cases.made) >= self.least
+
+    def _is_exact_on_short_fractions(self) -> bool:
+        scripts = (
+            replace(script, size=Size.SMALL) if script.size in (Size.FINE, Size.HUGE) else script
+            for script in self.cases.scripts()
+        )
+        cases = Cases(self.cases.agent, scripts)
+        return isinstance(self.judge.fit(cases, Hypothesis(self.options), self.least, lambda _: True), Fit)
+
+    def shown(self, failure: Failure, matched: Fit | None = None) -> Report:
+        """The failure on its most readable case, beside what the agent `matched` in its place."""
+        hypothesis = failure.hypothesis
+        if matched:
+            form = matched.hypothesis.options
+            hypothesis = Hypothesis(replace(self.options, huber=form.huber, ddof=form.ddof))
+        found = self.judge.verdict(sorted(self.cases.made, key=_hard_to_read), hypothesis)
+        failure = self._shrunk(found if isinstance(found, Failure) else failure)
+        problem, counterexample = explain(failure, self._counterpart(failure, matched))
+        return replace(
+            self.blank,
+            verdict=Verdict.WRONG,
+            cases=len(self.cases.made),
+            problem=problem,
+            aspect=_sort_of(failure)[0],
+            counterexample=counterexample,
+        )
+
+    def _counterpart(self, failure: Failure, matched: Fit | None) -> Term | None:
+        if matched is None:
+            return None
+        ours, theirs = (self.judge.read(failure.run, x.hypothesis) for x in (failure, matched))
+        if isinstance(ours, Violation) or isinstance(theirs, Violation):
+            return None
+        return next((b for a, b in zip(ours.terms, theirs.terms, strict=False) if a is failure.cause), None)
+
+    def _shrunk(self, failure: Failure) -> Failure:
+        """Drop steps and episode ends while the same thing goes wrong."""
+        tried = {failure.run.script}
+        while len(tried) < _SHRINKS:
+            script = next((x for x in _simpler(failure.run.script) if x not in tried), None)
+            if script is None:
+                break
+            tried.add(script)
+            with suppress(Crash):
+                found = self.judge.verdict([self.cases.agent.run(script)], failure.hypothesis)
+                if isinstance(found, Failure) and _sort_of(found) == _sort_of(failure):
+                    failure = found
+        return failure
+
+
+def _variants(conventions: Mapping[str, tuple[Any, ...]], options: Options) -> Iterator[dict[str, Any]]:
+    """Other declarations: those that change one option, then two."""
+    changes = [
+        (name, x) for name, choices in conventions.items() for x in choices if x != getattr(options, name)
+    ]
+    yield from ({name: x} for name, x in changes)
+    yield from (dict(pair) for pair in combinations(changes, 2) if pair[0][0] != pair[1][0])
+
+
+def _hard_to_read(run: Run) -> tuple[bool, bool, bool]:
+    return run.script.size is not Size.SMALL, run.script.coincides, run.script.gamma != 0.5
+
+
+def _sort_of(failure: Failure) -> tuple[str, bool]:
+    cause = failure.cause
+    return (cause.aspect, True) if isinstance(cause, Violation) else (cause.role, cause.pinned)
+
+
+def _simpler(script: Script) -> Iterator[Script]:
+    yield replace(script, size=Size.SMALL, coincides=False)
+    ends, half = script.ends, len(script.ends) // 2
+    shorter = [ends[:half], ends[half:], *(ends[:i] + ends[i + 1 :] for i in range(len(ends)))]
+    yield from (replace(script, ends=x) for x in shorter if len(x) >= 3)
+    yield from (
+        replace(script, ends=f"{ends[:i]}.{ends[i + 1 :]}") for i, end in enumerate(ends) if end != "."
+    )
