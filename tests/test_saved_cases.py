@@ -1,8 +1,11 @@
 import json
+import math
 
 import pytest
 
 import rlspec
+from rlspec.checking import saving
+from rlspec.spec.registry import find
 from tests.candidates import gae, leaky_gae, storm
 
 
@@ -48,6 +51,14 @@ def test_a_pass_erases_nothing_and_a_repeat_adds_nothing(saved):
     rlspec.check(gae, "gae", only="shapes")
     rlspec.check(leaky_gae, "gae", raises=False)
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_it_reads_back_a_negative_zero_and_python_s_own_nan(tmp_path):
+    inputs = {"values": [[-0.0, math.nan]], "mask": [[True, False]]}
+    case = {"format": "rlspec-case", "version": 1, "operator": "masked_mean", "dtype": "float32"}
+    (tmp_path / "case.json").write_text(json.dumps(case | {"inputs": inputs}))
+    read = saving.read(tmp_path / "case.json").checked_inputs(find("masked_mean"), tmp_path)
+    assert str(read["values"].tolist()) == "[[-0.0, nan]]"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

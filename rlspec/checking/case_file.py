@@ -1,6 +1,7 @@
 """The contents of a saved case, validated against its operator."""
 
-from fractions import Fraction
+import math
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,12 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, Strict
 
 from rlspec.checking.declaration import Declaration
 from rlspec.checking.trial import DEVICE_PATTERN
-from rlspec.files import parse_fraction
+from rlspec.files import parse_fraction, reading
 from rlspec.generate.space import Space
 from rlspec.spec.floats import FLOAT64, FORMATS, NumpyArray
 from rlspec.spec.record import Inputs, Operator
 
 _NOT_FINITE = ("nan", "inf", "-inf")
+MAX_NUMBERS = 1_000_000
+# The exact reference may be quadratic or worse, so sizes stay within this many times what checks reach.
+MAX_STRETCH = 10
 
 
 class _Strict(BaseModel):
@@ -49,37 +53,38 @@ class SavedCase(_Strict):
         return Declaration(**self.declaration.model_dump())
 
     def checked_inputs(self, operator: Operator, path: Path) -> Inputs:
-        try:
+        with reading(path):
             if self.operator != operator.name:
                 raise ValueError(f"it is a case of {self.operator}, not of {operator.name}")
             if set(self.inputs) != set(operator.inputs):
                 raise ValueError(f"its inputs are {', '.join(self.inputs)}, not {', '.join(operator.inputs)}")
-            inputs = _with_shapes(
-                operator, {name: _numbers(name, value) for name, value in self.inputs.items()}
-            )
+            cells = {name: np.array(value, dtype=object) for name, value in self.inputs.items()}
+            if (count := sum(array.size for array in cells.values())) > MAX_NUMBERS:
+                raise ValueError(f"it holds {count:,} numbers, more than the limit of {MAX_NUMBERS:,}")
+            inputs = {name: _numbers(name, array) for name, array in cells.items()}
+            _check_shapes(operator, inputs)
+            _check_sizes(operator, inputs)
             return _in_domain(operator, inputs, FORMATS[self.dtype].roundoff)
-        except ValueError as error:
-            raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def _numbers(name: str, value: Any) -> NumpyArray:
-    def number(entry: Any) -> float:
-        if isinstance(entry, str):
-            return float(entry if entry in _NOT_FINITE else parse_fraction(entry))
-        if isinstance(entry, int | Fraction):
-            return float(entry)
-        raise ValueError(
-            "it is not a rectangular array" if isinstance(entry, list) else f"it holds {entry!r}"
-        )
-
+def _numbers(name: str, cells: NumpyArray) -> NumpyArray:
     try:
-        entries = np.array(value, dtype=object)
-        return np.array([number(entry) for entry in entries.ravel()]).reshape(entries.shape)
+        return np.array([_number(cell) for cell in cells.ravel()]).reshape(cells.shape)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{name}: {error}") from None
 
 
-def _with_shapes(operator: Operator, inputs: Inputs) -> Inputs:
+def _number(cell: Any) -> float:
+    if isinstance(cell, str):
+        return float(cell if cell in _NOT_FINITE else parse_fraction(cell))
+    if isinstance(cell, Decimal) and math.isinf(cell):
+        raise ValueError(f"{cell:.3g} is too large for a float")
+    if isinstance(cell, int | float | Decimal):
+        return float(cell)
+    raise ValueError("it is not a rectangular array" if isinstance(cell, list) else f"it holds {cell!r:.40}")
+
+
+def _check_shapes(operator: Operator, inputs: Inputs) -> None:
     sizes: dict[str, int] = {}
     for name, value in inputs.items():
         axes = operator.arrays[name].axes if name in operator.arrays else ()
@@ -94,7 +99,16 @@ def _with_shapes(operator: Operator, inputs: Inputs) -> Inputs:
     for name, domain in operator.hyperparameters.items():
         if float(inputs[name]) not in domain:
             raise ValueError(f"{name} is {inputs[name]}, which is not {domain}")
-    return inputs
+
+
+def _check_sizes(operator: Operator, inputs: Inputs) -> None:
+    for name, size in operator.sizes(inputs).items():
+        axis = operator.input_axes[name]
+        if size > (limit := MAX_STRETCH * max(axis.longest, *axis.long)):
+            raise ValueError(f"it has {size:,} {axis.noun}s, and the limit for {operator.name} is {limit:,}")
+    for name, domain in operator.hyperparameters.items():
+        if domain.python is int and inputs[name] > (most := MAX_STRETCH * max(domain.edges)):
+            raise ValueError(f"{name} is {inputs[name]:,.0f}, and the limit for {operator.name} is {most:,}")
 
 
 def _in_domain(operator: Operator, inputs: Inputs, roundoff: float) -> Inputs:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlspec.checking.report import Report
-from rlspec.files import write_document
+from rlspec.files import read_document, write_document
 from rlspec.profiles import CASES_VARIABLE
 from rlspec.reports.documents import jsonable
 from rlspec.spec.record import Inputs, Operator
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 FORMAT = "rlspec-case"
 VERSION = 1
+# The second is what `expanduser` raises for a user with no home, as in many containers.
+_NO_STATE_FOLDER = (OSError, RuntimeError)
 
 
 def cases_folder(stated: str | os.PathLike[str] | bool) -> Path | None:
@@ -37,7 +39,6 @@ def saved_inputs(folder: Path, operator: Operator, target: str | None) -> list[I
 
 def read(path: Path) -> "SavedCase":
     from rlspec.checking.case_file import SavedCase
-    from rlspec.files import read_document
 
     return read_document(path, SavedCase, format=FORMAT, version=VERSION)
 
@@ -73,14 +74,17 @@ def save(report: Report, trial: "Trial", folder: Path, target: str | None) -> Re
 
 def was_checked_here(target: str) -> bool:
     """Whether this user has themselves checked `target` from this folder."""
-    return _mark(target).exists()
+    try:
+        return _mark(target).exists()
+    except _NO_STATE_FOLDER:
+        return False
 
 
 def _remember(target: str) -> bool:
     try:
         _mark(target).parent.mkdir(parents=True, exist_ok=True)
         _mark(target).touch()
-    except OSError:
+    except _NO_STATE_FOLDER:
         return False
     return True
 

@@ -1,15 +1,15 @@
 """MDPs as readable JSON, one outcome a line."""
 
 from collections import defaultdict
-from fractions import Fraction
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from rlspec.files import MAX_FILE_BYTES, read_document, write_document
+from rlspec.files import MAX_FILE_BYTES, read_document, reading, write_document
 from rlspec.mdp.model import MDP, start_literal
-from rlspec.mdp.numbers import Number, literal
+from rlspec.mdp.numbers import Number, exact, literal
 from rlspec.mdp.outcomes import check_size
 
 FORMAT, VERSION = "rlspec-mdp", 1
@@ -19,14 +19,14 @@ MAX_JSON_OUTCOMES = 500_000
 def _whole(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be an integer, not true or false")
-    return value.numerator if isinstance(value, Fraction) and value.denominator == 1 else value
+    return int(value) if isinstance(value, Decimal) and exact(value).denominator == 1 else value
 
 
 def _number(value: Any) -> Any:
     """A bare decimal that a program may have printed from a float is read as that float."""
-    if isinstance(value, bool) or not isinstance(value, int | float | str | Fraction):
+    if isinstance(value, bool) or not isinstance(value, int | float | str | Decimal):
         raise ValueError('it must be a number, or text such as "3/4"')
-    if isinstance(value, Fraction) and abs(value) < 1e308 and Fraction(repr(float(value))) == value:
+    if isinstance(value, Decimal) and Decimal(repr(float(value))) == value:
         return float(value)
     return value
 
@@ -42,6 +42,7 @@ def _start(value: Any) -> Any:
 
 Index = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Numeric = Annotated[Any, BeforeValidator(_number)]
+Labels = Annotated[list[str], Field(fail_fast=True)]
 
 
 class _Outcome(BaseModel):
@@ -62,14 +63,14 @@ class _Document(BaseModel):
     n_actions: Index
     gamma: Numeric
     start: Annotated[Any, BeforeValidator(_start)] = 0
-    action_names: list[str] | None = None
-    layout: list[str] | None = None
-    outcomes: list[_Outcome] = Field(max_length=MAX_JSON_OUTCOMES)
+    action_names: Labels | None = None
+    layout: Labels | None = None
+    outcomes: list[_Outcome] = Field(max_length=MAX_JSON_OUTCOMES, fail_fast=True)
 
 
 def load(path: Path, gamma: Number | None) -> MDP:
     document = read_document(path, _Document, format=FORMAT, version=VERSION)
-    try:
+    with reading(path):
         return MDP(
             _grouped(document),
             document.gamma if gamma is None else gamma,
@@ -77,8 +78,6 @@ def load(path: Path, gamma: Number | None) -> MDP:
             action_names=document.action_names,
             layout=document.layout,
         )
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
 
 
 def _grouped(document: _Document) -> list[list[list[tuple[Any, ...]]]]:

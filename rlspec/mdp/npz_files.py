@@ -1,5 +1,6 @@
 """MDPs as NumPy archives. Nothing is ever pickled or unpickled."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -8,47 +9,55 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
-from rlspec.files import write_atomically
+from rlspec.files import reading, write_atomically
 from rlspec.mdp.arrays import from_columns, outcomes_of
 from rlspec.mdp.model import MDP, start_literal
 from rlspec.mdp.numbers import Number, literal
-from rlspec.mdp.outcomes import Outcomes, check_size
+from rlspec.mdp.outcomes import MAX_STATES, Outcomes, check_size
 from rlspec.mdp.table import OutcomeTable
 
 VERSION = 1
 MAX_UNPACKED_BYTES = 2 * 2**30
+# Entries that become Python objects take about 100 bytes each, however well they compress.
+MAX_OBJECTS = MAX_STATES
 COLUMNS = ("probabilities", "next_states", "rewards", "terminated")
 SHARED = {"gamma", "start", "action_names", "layout"}
 # What zipfile and NumPy raise on a damaged archive, besides ValueError and OSError.
-DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    RuntimeError,
-    TokenError,
-    SyntaxError,
-    TypeError,
-    MemoryError,
-)
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, TokenError, SyntaxError, TypeError)
 
 
 def load(path: Path, gamma: Number | None) -> MDP:
-    try:
+    with reading(path):
         return _mdp_of(_read(path), gamma)
-    except (ValueError, OSError) as error:
-        raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB")
-        with np.load(path, allow_pickle=False) as arrays:
-            return {name: np.asarray(arrays[name]) for name in arrays.files}
+            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+            _check_room({name: _declared(archive, member) for name, member in members.items()})
+            return {name: npy.read_array(archive.open(member)) for name, member in members.items()}
     except DAMAGE as error:
         raise ValueError(f"it is not a sound .npz archive ({error})") from None
+
+
+def _declared(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[int, np.dtype]:
+    """The number and type of an array's entries, from its header alone."""
+    with archive.open(member) as file:
+        first_version = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
+    return math.prod(max(length, 1) for length in shape), dtype
+
+
+def _check_room(arrays: Mapping[str, tuple[int, np.dtype]]) -> None:
+    if sum(size * dtype.itemsize for size, dtype in arrays.values()) > MAX_UNPACKED_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GiB")
+    for name, (size, dtype) in arrays.items():
+        stays_numeric = dtype.kind in "fiub" and name in ("transitions", "offsets", *COLUMNS)
+        if size > MAX_OBJECTS and not stays_numeric:
+            raise ValueError(f"{name:.40} has {size:,} entries, more than the limit of {MAX_OBJECTS:,}")
 
 
 def _mdp_of(arrays: Mapping[str, np.ndarray], gamma: Number | None) -> MDP:
@@ -60,6 +69,8 @@ def _mdp_of(arrays: Mapping[str, np.ndarray], gamma: Number | None) -> MDP:
     if unknown := set(arrays) - needed - SHARED - {"terminated"}:
         raise ValueError(f"it has the unknown arrays {sorted(unknown)}")
     if dense:
+        # Before each of them is given an index, at 16 bytes apiece.
+        check_size(1, 1, int(np.count_nonzero(arrays["transitions"])))
         outcomes = outcomes_of(arrays["transitions"], arrays["rewards"], arrays.get("terminated"))
     else:
         outcomes = _from_table(arrays)
@@ -101,10 +112,11 @@ def save(mdp: MDP, path: Path) -> None:
         **dict(zip(COLUMNS, columns, strict=True)),
         **{name: label for name in ("action_names", "layout") if (label := getattr(mdp, name))},
     }
-    if sum(np.asarray(array).nbytes + 256 for array in arrays.values()) > MAX_UNPACKED_BYTES:
-        raise ValueError(
-            f"this MDP needs more than the {MAX_UNPACKED_BYTES // 2**30} GiB that can be read back"
-        )
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    try:
+        _check_room({name: (array.size, array.dtype) for name, array in arrays.items()})
+    except ValueError as error:
+        raise ValueError(f"this MDP is too large to be read back: {error}") from None
     write_atomically(path, lambda file: np.savez(file, **arrays))
 
 

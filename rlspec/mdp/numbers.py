@@ -22,6 +22,8 @@ Number = Fraction | int | float | str
 ZERO, ONE = Fraction(0), Fraction(1)
 FLOATS = (float, np.floating)
 _TOO_LARGE = 10**MAX_DIGITS
+# Unrelated denominators multiply, so a row of them costs far more than its entries' own digits suggest.
+MAX_ROW_DIGITS = 10 * MAX_DIGITS
 
 
 def exact(value: Any) -> Fraction:
@@ -50,6 +52,10 @@ def positive(value: Any, name: str) -> Fraction:
 def distribution(values: Sequence[Any]) -> list[Fraction]:
     """Probabilities that sum to exactly 1. Only a row with floats in it may miss 1, by rounding."""
     probabilities = [exact(value) for value in values]
+    common = 1
+    for denominator in {probability.denominator for probability in probabilities}:
+        if (common := math.lcm(common, denominator)).bit_length() > MAX_ROW_DIGITS / math.log10(2):
+            raise ValueError(f"the probabilities' common denominator has more than {MAX_ROW_DIGITS:,} digits")
     weights, scale = over_common_denominator(probabilities)
     if min(weights, default=0) < 0:
         raise ValueError(f"the probability {brief(min(probabilities))} is negative")

@@ -17,10 +17,8 @@ DISTRIBUTIONS = {
 POSITIVE = {"weights", "counts", "priorities", "directions", "high", "mask", "next_mask", "next_seen", "q"}
 MATRICES = {"state_cost", "action_cost", "matrix"}
 # What someone would hard-code. Any other hyperparameter is taken as 1/2.
-USUAL = {
-    **{"gamma": 0.99, "lam": 0.95, "clip": 0.2, "eps": 1e-8, "tol": 1e-2, "dual_clip": 3.0},
-    **{"low": -1.0, "high": 1.0, "v_min": -10.0, "v_max": 10.0, "rho_max": 1.0, "c_max": 1.0},
-}
+USUAL = {"gamma": 0.99, "lam": 0.95, "clip": 0.2, "eps": 1e-8, "tol": 1e-2, "dual_clip": 3.0}
+USUAL |= {"low": -1.0, "high": 1.0, "v_min": -10.0, "v_max": 10.0, "rho_max": 1.0, "c_max": 1.0}
 
 
 def parameters(operator):
