@@ -46,7 +46,9 @@ def planned(
 
 def reports(jobs: Sequence[Job], processes: int | None, device: str) -> Iterator[Report]:
     most = _MOST_PROCESSES if device == "cpu" else _MOST_ON_A_GPU
-    return isolated(jobs, processes or min(os.cpu_count() or 1, most, 1 + len(jobs) // _CHECKS_A_PROCESS))
+    cores = os.cpu_count() or 1
+    wanted = processes or min(most, 1 + len(jobs) // _CHECKS_A_PROCESS)
+    return isolated(jobs, min(wanted, cores, len(jobs)))
 
 
 def _verify(name: str, **options: Any) -> Report:

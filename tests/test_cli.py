@@ -1,12 +1,16 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 from rlspec import reference
+from rlspec.checking.isolation import in_isolation
+from rlspec.checking.locating import load
 from rlspec.spec import OPERATORS
 
 MODULE = """
@@ -39,6 +43,18 @@ def spins(**inputs):
 def spins_in_c(**inputs):
     return sum(range(10**14))
 
+def interrupts(**inputs):
+    raise KeyboardInterrupt
+
+def segfaults_on_a_random_case(**inputs):
+    if 0.1 < inputs["nu"] < 0.4 and inputs["nu"] != round(inputs["nu"], 3) and inputs["nu"] * 2**12 % 1:
+        open("fatal", "w").write(repr(inputs["nu"]))
+        __import__("ctypes").string_at(0)
+    return right(**inputs)
+
+def wröng(**inputs):
+    return -right(**inputs)
+
 def floods(**inputs):
     __import__("os").write(1, b"x" * 100_000)
     return right(**inputs)
@@ -47,14 +63,20 @@ def floods(**inputs):
 
 @pytest.fixture
 def rlspec(tmp_path):
-    (tmp_path / "my code.py").write_text(MODULE)
-    (tmp_path / "mine.py").write_text(MODULE)
+    (tmp_path / "my code.py").write_text(MODULE, "utf-8")
+    (tmp_path / "mine.py").write_text(MODULE, "utf-8")
     (tmp_path / "broken.py").write_text("import missing_module")
 
-    def run(line):
+    def run(line, **variables):
         command = [sys.executable, "-m", "rlspec", *shlex.split(line)]
         return subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False
+            command,
+            cwd=tmp_path,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            stdin=subprocess.DEVNULL,
+            check=False,
         )
 
     return run
@@ -109,12 +131,55 @@ def test_it_reports_each_candidate_that_takes_down_its_process_and_carries_on(rl
     assert len(done.stderr) < 20_000
 
 
+def test_what_one_module_does_reaches_no_other(rlspec, tmp_path):
+    (tmp_path / "dies.py").write_text("import os; os.abort()")
+    (tmp_path / "meddles.py").write_text("import mine; f, mine.right = mine.right, None")
+    targets = ["broken:f", "dies:f", "mine:interrupts", "meddles:f", "mine:right"]
+    done = rlspec(f"check {' '.join(f'{x} storm_step' for x in targets)} --arrays numpy --json --timeout inf")
+    reports = json.loads(done.stdout)
+    assert [x["verdict"] for x in reports] == ["unchecked", "unchecked", "crashed", "passed", "passed"]
+    assert (reports[1]["candidate"], "SIGABRT" in reports[1]["problem"]) == ("dies:f", True)
+
+
+def test_a_crash_on_a_fresh_seed_is_blamed_on_its_own_input(rlspec, tmp_path):
+    done = rlspec("check mine:segfaults_on_a_random_case storm_step --arrays numpy --profile deep --json")
+    assert json.loads(done.stdout)["counterexample"]["inputs"]["nu"] == float(
+        (tmp_path / "fatal").read_text()
+    )
+
+
+def test_an_import_that_hangs_is_cut_off(tmp_path):
+    (tmp_path / "trains.py").write_text("while True: pass")
+    with pytest.raises(ValueError, match=r"did not get as far as a call\. It did not return"):
+        in_isolation(partial(load, f"{tmp_path}/trains.py:f", timeout=0))
+
+
+def test_a_file_in_a_package_that_parses_its_arguments(rlspec, tmp_path):
+    package = tmp_path / "src" / "agent"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "types.py").write_text("from mine import right")
+    (package / "ppo.py").write_text(
+        "from .types import right\n__import__('argparse').ArgumentParser().parse_args()"
+    )
+    assert rlspec("check src/agent/ppo.py:right storm_step --arrays numpy").returncode == 0
+
+
+def test_a_name_that_the_terminal_cannot_show(rlspec):
+    done = rlspec("check mine:wröng storm_step --arrays numpy", PYTHONIOENCODING="cp1251")
+    assert (done.returncode, r"wr\xf6ng" in done.stdout) == (1, True)
+
+
+def test_an_error_cannot_steer_the_terminal(rlspec):
+    assert r"\x1b]0;title\x07" in rlspec("replay '\x1b]0;title\x07.json'").stderr
+
+
 def test_the_printed_replay_command_works_until_the_fault_is_mended(rlspec, tmp_path):
     again = rlspec("check 'my code.py:wrong' storm_step --arrays numpy").stdout.rpartition("Again: rlspec ")[
         2
     ]
     assert rlspec(again).returncode == 1
-    (tmp_path / "my code.py").write_text(MODULE.replace("+ nu *", "+ (1 - nu) *"))
+    (tmp_path / "my code.py").write_text(MODULE.replace("+ nu *", "+ (1 - nu) *"), "utf-8")
     assert rlspec(again).returncode == 0
 
 
@@ -141,7 +206,7 @@ def test_list_and_show(rlspec):
 
 
 def test_verify(rlspec):
-    done = rlspec("verify storm_step expectile --dtype float32 --dtype float64 --jobs 2 --json")
+    done = rlspec("verify storm_step expectile --dtype float32 --dtype float64 --jobs 100000000 --json")
     assert done.returncode == 0
     assert [entry["verdict"] for entry in json.loads(done.stdout)] == ["passed"] * 4
 

@@ -11,8 +11,10 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -25,12 +27,18 @@ _ATTEMPTS = 3
 # How long past its timeout a call may be before its process is killed, in seconds.
 _GRACE = 2.0
 _MOST_OUTPUT = 8192
+_HUNG = "It did not return within the timeout, and its process was killed."
 
 
-def isolated(jobs: Iterable[Callable[[], Result]], processes: int = 1) -> Iterator[Result]:
-    """The results of picklable `jobs`, in order. What a job raises is raised here."""
-    workers = [_Worker(one_thread=processes > 1) for _ in range(processes)]
-    idle: SimpleQueue[_Worker] = SimpleQueue()
+def in_isolation(job: Callable[[], Result]) -> Result:
+    with closing(Worker()) as worker:
+        return worker.run(job)
+
+
+def isolated(jobs: Iterable[Callable[[], Result]], processes: int) -> Iterator[Result]:
+    """The results of `jobs`, in order."""
+    workers = [Worker(one_thread=processes > 1) for _ in range(processes)]
+    idle: SimpleQueue[Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
@@ -50,49 +58,58 @@ def isolated(jobs: Iterable[Callable[[], Result]], processes: int = 1) -> Iterat
             worker.close()
 
 
-class _Worker:
-    def __init__(self, one_thread: bool) -> None:
+class Worker:
+    """A process that starts when there is a job for it, and again if that job ends it."""
+
+    def __init__(self, one_thread: bool = False) -> None:
         self.context = multiprocessing.get_context("spawn")
         self.beats: Any = self.context.RawArray("d", 2)
         self.one_thread, self.closed = one_thread, False
         self.process: Any = None
 
     def run(self, job: Callable[[], Result]) -> Result:
+        """The result of a picklable job that makes the same calls each time. What it raises is raised."""
         fatal: dict[int, str] = {}
         for _ in range(_ATTEMPTS):
             if self.closed:
                 break
-            self.beats[:] = 0, math.inf
-            if not (self.process and self.process.is_alive()):
-                self.pipe, far_end = self.context.Pipe()
-                self.process = self.context.Process(
-                    target=_serve, args=(far_end, self.beats, self.one_thread)
-                )
-                self.process.start()
-                far_end.close()
-            self.pipe.send((job, fatal))
             try:
-                result: Result | Exception = self._answer()
-            except (EOFError, ConnectionError):
-                self.process.join()
-                fatal[int(self.beats[0])] = _death(self.process.exitcode)
-            except TimeoutError:
-                self.process.kill()
-                self.process.join()
-                fatal[int(self.beats[0])] = (
-                    "It did not return within the timeout, and its process was killed."
-                )
+                result: Result | Exception = self._attempt(job, fatal)
+            except (EOFError, ConnectionError, TimeoutError) as error:
+                self.stop()
+                hung = isinstance(error, TimeoutError)
+                problem = _HUNG if hung else _death(self.process.exitcode)
+                if not self.beats[0]:
+                    raise ValueError(f"the code under test did not get as far as a call. {problem}") from None
+                fatal[int(self.beats[0])] = problem
             else:
                 if isinstance(result, Exception):
                     raise result
                 return result
-        raise ValueError(f"the code under test keeps ending its process. {' '.join({*fatal.values()})}")
+        problems = " ".join(dict.fromkeys(fatal.values()))
+        raise ValueError(f"the code under test keeps ending its process. {problems}")
 
-    def _answer(self) -> Any:
+    def _attempt(self, job: Callable[[], Result], fatal: dict[int, str]) -> Any:
+        self.beats[:] = 0, math.inf
+        if not (self.process and self.process.is_alive()):
+            self.pipe, far_end = self.context.Pipe()
+            self.process = self.context.Process(target=_serve, args=(far_end, self.beats, self.one_thread))
+            self.process.start()
+            far_end.close()
+        self.pipe.send((job, fatal))
         while not self.pipe.poll(0.1):
+            # The pipe stays open after a death, if the process had forked.
+            if not self.process.is_alive():
+                raise EOFError
             if time.monotonic() > self.beats[1] + _GRACE:
                 raise TimeoutError
         return self.pipe.recv()
+
+    def stop(self) -> None:
+        """The next job gets a new process."""
+        if self.process:
+            self.process.kill()
+            self.process.join()
 
     def close(self) -> None:
         self.closed = True
@@ -101,7 +118,8 @@ class _Worker:
 
 
 def _death(status: int) -> str:
-    how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    how = f"by {names.get(-status, f'signal {-status}')}" if status < 0 else f"with status {status}"
     return f"It ended the process, {how}."
 
 
@@ -110,6 +128,8 @@ def _serve(pipe: Connection, beats: Any, one_thread: bool) -> None:
         # More threads than cores slow torch a hundredfold.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A script that parses its arguments when it is imported must not be given rlspec's.
+    del sys.argv[1:]
     threading.Thread(target=_die_with_parent, daemon=True).start()
     finish_output = _ration_output()
     while True:
@@ -118,7 +138,11 @@ def _serve(pipe: Connection, beats: Any, one_thread: bool) -> None:
         try:
             result = job()
         except Exception as error:
+            error.add_note(traceback.format_exc())
             result = error
+        except BaseException:
+            # Leaving by Python's own way would close the pipe first, and then wait for the job's threads.
+            os._exit(1)
         finish_output()
         pipe.send(result)
 

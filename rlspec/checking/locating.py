@@ -9,9 +9,12 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from rlspec.checking.watching import DEFAULT_TIMEOUT, deadline
 
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = Path(sysconfig.get_path("purelib"))
@@ -22,12 +25,13 @@ _MACHINERY = (
 )
 
 
-def load(target: str) -> Any:
-    """The object that "MODULE:NAME" or "FILE.py:NAME" points at."""
+def load(target: str, timeout: float = DEFAULT_TIMEOUT) -> Any:
+    """The object that "MODULE:NAME" or "FILE.py:NAME" points at. `timeout` holds in a process of its own."""
     where, _, name = target.rpartition(":")
     if not where or not name:
         raise ValueError(f"write MODULE:FUNCTION or FILE.py:FUNCTION, not {target!r}")
-    module = load_module(where)
+    with deadline(timeout):
+        module = load_module(where)
     try:
         return operator.attrgetter(name)(module)
     except AttributeError:
@@ -41,19 +45,41 @@ def load_module(where: str) -> ModuleType:
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
         raise LookupError(f"there is no file {where}")
-    # As Python itself would, for `python FILE` and for `python -m MODULE`.
-    home = str(Path(where).resolve().parent if is_file else Path.cwd())
-    if home not in sys.path:
-        sys.path.insert(0, home)
+    _look_in(Path.cwd())
     try:
-        return _run_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+        return _import_file(Path(where).resolve()) if is_file else importlib.import_module(where)
     except (Exception, SystemExit) as error:
         raise ValueError(f"cannot import {where}: {describe_exception(error)}") from None
 
 
+def _look_in(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _import_file(path: Path) -> ModuleType:
+    """As a member of its package, so that relative imports work, or else as `python FILE` would."""
+    packages = list(takewhile(_is_package, path.parents))
+    if packages and path.stem.isidentifier():
+        _look_in(packages[-1].parent)
+        # Last, so that its own `types.py` or `logging.py` hides nothing.
+        sys.path.append(str(path.parent))
+        found = importlib.util.find_spec(packages[-1].name)
+        if found and found.origin and Path(found.origin).resolve().parent == packages[-1]:
+            parts = path.relative_to(packages[-1].parent).with_suffix("").parts
+            return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    _look_in(path.parent)
+    return _run_file(path)
+
+
+def _is_package(folder: Path) -> bool:
+    return folder.name.isidentifier() and (folder / "__init__.py").is_file()
+
+
 def _run_file(path: Path) -> ModuleType:
-    if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
-        return sys.modules[path.stem]
+    for name in (path.stem, str(path)):
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return sys.modules[name]
     name = str(path) if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None

@@ -8,11 +8,13 @@ from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 # Seconds. The first call of a compiled function includes its compilation.
 DEFAULT_TIMEOUT = 60.0
 _TICK = 0.25
+_LONGEST_TIMER = 1e8
 
 
 class Fatal(BaseException):
@@ -45,7 +47,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 
     Only the main thread gets signals, and only between bytecodes. The commands cover the rest from outside.
     """
-    if not seconds > 0:
+    if not (isinstance(seconds, Real) and seconds > 0):
         raise ValueError(f"timeout is a positive number of seconds, not {seconds!r}")
     pulse = PULSE.get() or Pulse()
     token, pulse.timeout = PULSE.set(pulse), seconds
@@ -58,11 +60,11 @@ def time_limit(seconds: float) -> Iterator[None]:
 
     def look(*_: object) -> None:
         if time.monotonic() > pulse.beats[1]:
-            raise Fatal(overdue(seconds), pulse.on)
+            raise Fatal(f"It did not return within {seconds:g} s, the timeout.", pulse.on)
 
     if alarmed:
         handler = signal.signal(signal.SIGALRM, look)
-        signal.setitimer(signal.ITIMER_REAL, seconds, _TICK)
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_TIMER), _TICK)
     try:
         yield
     finally:
@@ -79,12 +81,17 @@ def watched(on: Any) -> Iterator[None]:
     pulse.beats[0] += 1
     if problem := pulse.fatal.get(int(pulse.beats[0])):
         raise Fatal(problem, on)
-    pulse.on, pulse.beats[1] = on, time.monotonic() + pulse.timeout
+    pulse.on = on
+    with deadline(pulse.timeout):
+        yield
+
+
+@contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """Tell whoever watches this process when what runs inside is overdue."""
+    beats = (PULSE.get() or Pulse()).beats
+    beats[1] = time.monotonic() + seconds
     try:
         yield
     finally:
-        pulse.beats[1] = math.inf
-
-
-def overdue(seconds: float) -> str:
-    return f"It did not return within {seconds:g} s, the timeout."
+        beats[1] = math.inf

@@ -1,5 +1,7 @@
 """The `rlspec` command. The modules here import their work only when a command runs."""
 
+import io
+import sys
 import traceback
 
 import typer
@@ -7,10 +9,12 @@ import typer
 from rlspec.cli.audit import audit
 from rlspec.cli.catalogue import list_operators, show, vectors
 from rlspec.cli.check import check, identify, replay
+from rlspec.cli.output import is_refusal
 from rlspec.cli.refute import refute
 from rlspec.cli.solve import solve
 from rlspec.cli.train import train
 from rlspec.cli.verify import verify
+from rlspec.reports.terminal import printable
 
 app = typer.Typer(
     help="Check reinforcement-learning code against exact references.\n\n"
@@ -34,10 +38,12 @@ app.command()(train)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the report.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except Exception as error:
+        typer.echo(printable(f"rlspec: {error}" if is_refusal(error) else traceback.format_exc()), err=True)
         # Python's own status for an exception is 1, which here would claim a violation.
-        expected = isinstance(error, ValueError | OSError) or type(error) is LookupError
-        typer.echo(f"rlspec: {error}" if expected else traceback.format_exc(), err=True)
         raise SystemExit(2) from None

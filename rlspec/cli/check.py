@@ -1,8 +1,8 @@
 """`rlspec check`, `rlspec identify` and `rlspec replay`, on users' functions."""
 
-import ast
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,13 @@ from typing import Annotated, Any
 import typer
 
 import rlspec
-from rlspec.checking.isolation import Result, isolated
+from rlspec.checking.isolation import Worker, in_isolation
 from rlspec.checking.locating import load, load_module
-from rlspec.checking.report import Report
+from rlspec.checking.report import Report, Verdict
 from rlspec.checking.watching import DEFAULT_TIMEOUT
 from rlspec.cli import options
-from rlspec.cli.output import conclude, conclude_all, exit_for, print_json
+from rlspec.cli.output import conclude, conclude_all, exit_for, is_refusal, print_json
+from rlspec.profiles import chosen_profile, chosen_seed
 
 _PANEL = "Declaration"
 
@@ -57,10 +58,12 @@ def check(
         "style": style,
         "layout": layout,
         "flags": flags,
-        "args": _split(arg),
+        "args": options.split(arg),
         "returns": returns and [None if name == "_" else name for name in returns.split(",")],
-        **{name: _literal(choice) for name, choice in _split(follows).items()},
+        **options.literals(follows),
     }
+    # Chosen here, since a process that takes over from a dead one must meet the same cases.
+    seed = chosen_seed(seed, chosen_profile(profile))
     setting: dict[str, Any] = {
         "dtype": dtype,
         "device": device,
@@ -69,18 +72,35 @@ def check(
         "profile": profile,
         "strict": strict,
     }
-    jobs = [
-        partial(_check, *pair, declaration, save=cases or True, timeout=timeout, **setting)
-        for pair in zip(words[::2], words[1::2], strict=True)
-    ]
+    job = partial(_check, declaration=declaration, save=cases or True, timeout=timeout, **setting)
     if more:
-        conclude_all(isolated(jobs), len(jobs), as_json)
-    conclude(_in_isolation(jobs[0]), as_json)
+        pairs = list(zip(words[::2], words[1::2], strict=True))
+        unchecked = Report(Verdict.UNCHECKED, "", "", f"{dtype}, {device}", seed, cases=0)
+        conclude_all(_in_turn(job, pairs, unchecked), len(pairs), as_json)
+    conclude(in_isolation(partial(job, target, operator)), as_json)
 
 
-def _check(target: str, operator: str, declaration: dict[str, Any], **options: Any) -> Report:
-    declared = rlspec.declare(load(target), **declaration)
-    return rlspec.check(declared, operator, raises=False, target=target, **options)
+def _in_turn(job: Callable[..., Report], pairs: list[tuple[str, str]], unchecked: Report) -> Iterator[Report]:
+    """A report for each pair, whatever became of the others."""
+    clean_module = None
+    with closing(Worker()) as worker:
+        for target, operator in pairs:
+            # What another module or a failed function did to the process must not reach this one.
+            if (module := target.rpartition(":")[0]) != clean_module:
+                worker.stop()
+            try:
+                report = worker.run(partial(job, target, operator))
+            except Exception as error:
+                if not is_refusal(error):
+                    raise
+                report = replace(unchecked, operator=operator, candidate=target, problem=str(error))
+            clean_module = module if report.ok else None
+            yield report
+
+
+def _check(target: str, operator: str, declaration: dict[str, Any], timeout: float, **options: Any) -> Report:
+    declared = rlspec.declare(load(target, max(timeout, DEFAULT_TIMEOUT)), **declaration)
+    return rlspec.check(declared, operator, raises=False, target=target, timeout=timeout, **options)
 
 
 def identify(
@@ -92,7 +112,7 @@ def identify(
     as_json: options.Json = False,
 ) -> None:
     """Find the layout and conventions that a function follows, as a declaration to paste."""
-    found = _in_isolation(partial(_identify, target, operator, dtype=dtype, device=device, arrays=arrays))
+    found = in_isolation(partial(_identify, target, operator, dtype=dtype, device=device, arrays=arrays))
     if as_json:
         print_json(
             found.report.to_json() | {"declaration": found.declaration, "conventions": found.conventions}
@@ -129,33 +149,16 @@ def replay(
         if not (yes or saving.was_checked_here(target) or _confirmed(question)):
             raise ValueError(f"{question} To allow it, add MODULE:FUNCTION or --yes.")
     conclude(
-        _in_isolation(partial(_replay, path, target, imports or [], device=device, timeout=timeout)), as_json
+        in_isolation(partial(_replay, path, target, imports or [], device=device, timeout=timeout)), as_json
     )
 
 
-def _replay(path: Path, target: str, imports: list[str], **options: Any) -> Report:
+def _replay(path: Path, target: str, imports: list[str], device: str | None, timeout: float) -> Report:
     for module in imports:
         load_module(module)
-    return rlspec.replay(path, load(target), raises=False, **options)
-
-
-def _in_isolation(job: Callable[[], Result]) -> Result:
-    (result,) = isolated([job])
-    return result
+    function = load(target, max(timeout, DEFAULT_TIMEOUT))
+    return rlspec.replay(path, function, raises=False, device=device, timeout=timeout)
 
 
 def _confirmed(question: str) -> bool:
     return sys.stdin.isatty() and typer.confirm(f"{question} Go on?", err=True)
-
-
-def _split(pairs: list[str] | None) -> dict[str, str]:
-    if bad := [pair for pair in pairs or () if "=" not in pair]:
-        raise ValueError(f"write NAME=VALUE, not {bad[0]!r}")
-    return dict(pair.split("=", 1) for pair in pairs or ())
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text

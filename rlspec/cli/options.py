@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import ast
+from typing import Annotated, Any
 
 import typer
 
@@ -17,3 +18,22 @@ Imports = Annotated[
     typer.Option("--import", metavar="MODULE", help="A module or file that registers operators."),
 ]
 Timeout = Annotated[float, typer.Option(help="The seconds that one call of the function may take.")]
+
+
+def split(pairs: list[str] | None) -> dict[str, str]:
+    """A repeated option of the form NAME=VALUE."""
+    if bad := [pair for pair in pairs or () if "=" not in pair]:
+        raise ValueError(f"write NAME=VALUE, not {bad[0]!r}")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def literals(pairs: list[str] | None) -> dict[str, Any]:
+    """The same, with each value that is a Python literal read as one."""
+    return {name: _literal(text) for name, text in split(pairs).items()}
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

@@ -17,6 +17,11 @@ def quiet_stdout() -> contextlib.AbstractContextManager[Any]:
     return contextlib.redirect_stdout(sys.stderr)
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether `error` is about what the user gave, and not a fault of rlspec's own."""
+    return isinstance(error, ValueError | OSError) or type(error) is LookupError
+
+
 def print_json(document: Any) -> None:
     typer.echo(json.dumps(document, indent=2, allow_nan=False))
 

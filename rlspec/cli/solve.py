@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rlspec.cli.options import Json
-from rlspec.files import MAX_FILE_BYTES
+from rlspec.cli.options import Json, split
+from rlspec.files import read_at_most, reading
+from rlspec.reports.terminal import printable
 
 if TYPE_CHECKING:
     from rlspec.mdp import MDP, Solution
 
 GYMNASIUM_GAMMA = "0.99"
 MAX_ROWS = 1000
+MAX_LAYOUT_BYTES = 2**20
 
 
 def solve(
@@ -50,23 +52,24 @@ def solve(
 
     mdp = mdp_from(source, gamma, settings or [])
     solution = solving.solve(mdp, exact=exact, tol=tol)
+    # The result first, so that a file that cannot be written loses nothing.
+    typer.echo(json.dumps(_document(mdp, solution)) if as_json else printable(_table(source, mdp, solution)))
+    if save:
+        mdp.save(save)
     if picture:
         from rlspec.reports.pictures import draw_mdp
 
         draw_mdp(mdp, picture, solution=solution, title=Path(source).name)
-    if save:
-        mdp.save(save)
-    typer.echo(json.dumps(_document(mdp, solution)) if as_json else _table(source, mdp, solution))
 
 
-def mdp_from(source: str, gamma: str | None, settings: list[str]) -> "MDP":
+def mdp_from(source: str, gamma: str | None, pairs: list[str]) -> "MDP":
     from rlspec.mdp import MDP, families
 
-    path = Path(source)
+    path, settings = Path(source), split(pairs)
     if path.is_file() and path.suffix.lower() == ".txt":
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"cannot read {path}: it is larger than {MAX_FILE_BYTES // 2**20} MiB")
-        return _family("gridworld", gamma, [f"layout={path.read_text(encoding='utf-8-sig')}", *settings])
+        with reading(path):
+            layout = read_at_most(path, MAX_LAYOUT_BYTES).decode("utf-8-sig")
+            return _family("gridworld", gamma, {"layout": layout, **settings})
     if not path.is_file() and source.lower() in families.FAMILIES:
         return _family(source.lower(), gamma, settings)
     if settings:
@@ -79,12 +82,12 @@ def mdp_from(source: str, gamma: str | None, settings: list[str]) -> "MDP":
         raise LookupError(f"{error}. Nor is it a file or a family: {', '.join(families.FAMILIES)}") from None
 
 
-def _family(name: str, gamma: str | None, settings: list[str]) -> "MDP":
+def _family(name: str, gamma: str | None, settings: dict[str, str]) -> "MDP":
     from rlspec.mdp.families import FAMILIES
 
     parameters = inspect.signature(FAMILIES[name]).parameters
     arguments: dict[str, Any] = {} if gamma is None else {"gamma": gamma}
-    for key, _, value in (setting.partition("=") for setting in settings):
+    for key, value in settings.items():
         if key not in parameters:
             raise ValueError(f"{name} has no parameter {key!r}, only {', '.join(parameters)}")
         is_integer = parameters[key].annotation is int

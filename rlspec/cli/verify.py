@@ -19,7 +19,8 @@ def verify(
     seed: options.Seed = None,
     profile: options.Profile = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Processes; by default one a core, up to 8, or 2 on a GPU.")
+        int | None,
+        typer.Option(min=1, help="Processes, at most one a core; by default up to 8, or 2 on a GPU."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
