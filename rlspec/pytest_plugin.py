@@ -5,8 +5,9 @@ pytest loads this in every run, so it imports nothing else of rlspec but the pro
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,7 +22,7 @@ from rlspec.profiles import (
 )
 
 if TYPE_CHECKING:
-    from rlspec.checking.suite import Entry, Suite
+    from rlspec.checking.suite import Entry
 
 _HEADER = pytest.StashKey[str]()
 
@@ -57,21 +58,62 @@ def pytest_report_header(config: pytest.Config) -> str:
     return config.stash[_HEADER]
 
 
-def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> "SuiteCollector | None":
-    # A suite can exist only if its module has been imported.
-    module = sys.modules.get("rlspec.checking.suite")
-    if module and type(obj) is module.Suite:
-        return SuiteCollector.from_parent(collector, name=name, suite=obj)
-    return None
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(
+    collector: pytest.Collector, name: str, obj: Any
+) -> "list[SuiteCollector] | None":
+    if not (suites := _suites()):
+        return None
+    members = enumerate(obj) if type(obj) in (list, tuple) else obj.items() if type(obj) is dict else ()
+    named = [(name, obj), *((f"{name}[{key}]", x) for key, x in members if type(x) is FunctionType)]
+    found = [(label, x) for label, x in named if type(x) is FunctionType and x in suites.SUITES]
+    return [SuiteCollector.from_parent(collector, name=label, suite=x) for label, x in found] or None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    earlier = set(_unused())
+    report = yield
+    # One that is still held may belong to a class or a module that this run does not select.
+    dropped = [entries for entries, suite in _unused().items() if entries not in earlier and not suite()]
+    if dropped and report.passed:
+        report.outcome, report.longrepr = "failed", _complaint(dropped[0])
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, None, None]:
+    earlier = set(_unused())
+    yield
+    for entries in _unused().keys() - earlier:
+        pytest.fail(_complaint(entries), pytrace=False)
+
+
+def _suites() -> Any:
+    """None if its module has not been imported, so that no suite can exist."""
+    return sys.modules.get("rlspec.checking.suite")
+
+
+def _unused() -> "dict[tuple[Entry, ...], Callable[[], object]]":
+    return getattr(_suites(), "UNUSED", {})
+
+
+def _complaint(entries: "tuple[Entry, ...]") -> str:
+    return (
+        f"The rlspec.suite of {entries[0].subject} ran no check. Assign it to a name at the top level of a "
+        "test module. Inside a test, use rlspec.check."
+    )
 
 
 class SuiteCollector(pytest.Collector):
-    def __init__(self, *, suite: "Suite", **kwargs: Any) -> None:
+    def __init__(self, *, suite: Callable[[], None], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.suite = suite
+        self.entries: tuple[Entry, ...] = _suites().SUITES[suite]
+        self.own_markers += getattr(suite, "pytestmark", [])
+        _unused().pop(self.entries, None)
 
     def collect(self) -> Iterator[pytest.Item]:
-        return (CheckItem.from_parent(self, name=entry.id, entry=entry) for entry in self.suite.entries)
+        return (CheckItem.from_parent(self, name=entry.id, entry=entry) for entry in self.entries)
 
 
 class CheckItem(pytest.Item):
@@ -80,13 +122,10 @@ class CheckItem(pytest.Item):
         self.entry = entry
 
     def runtest(self) -> None:
-        report, known = self.entry.run(), self.entry.known
-        if known and report.ok:
-            pytest.fail(f"This known failure is stale, since the check now passes: {known}", pytrace=False)
-        if known and report.counterexample:
-            pytest.xfail(known)
-        if not report.ok:
-            pytest.fail(str(report), pytrace=False)
+        if objection := self.entry.objection():
+            pytest.fail(objection, pytrace=False)
+        if self.entry.known:
+            pytest.xfail(self.entry.known)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.nodeid.partition("::")[2]

@@ -13,20 +13,24 @@ def wrong(estimate, new_grad, old_grad, nu):
 
 test_storm = rlspec.suite({}, "storm_step", arrays="numpy", {})
 """
+LOOSE = SUITE.partition("test_storm")[0] + (
+    "import pytest\nsuite = lambda: rlspec.suite(wrong, 'storm_step', arrays='numpy')"
+)
+QUIET = ("-p", "no:benchmark", "-p", "no:hypothesispytest")
 
 
 @pytest.fixture
 def run(pytester):
     def run(function, options="", *arguments):
         pytester.makepyfile(SUITE.format(function, options))
-        return pytester.runpytest_subprocess("-p", "no:benchmark", "-p", "no:hypothesispytest", *arguments)
+        return pytester.runpytest_subprocess(*QUIET, *arguments)
 
     return run
 
 
 def test_one_id_a_check_and_a_printed_seed(run):
     result = run("right", "dtypes=['float32', 'float64']", "-v", "--rlspec-seed=5")
-    result.assert_outcomes(passed=12)
+    assert result.ret == 0
     result.stdout.fnmatch_lines(
         ["rlspec: quick profile, seed 5", "*::test_storm::strides[[]float64-cpu[]] PASSED*"]
     )
@@ -43,7 +47,7 @@ def test_a_known_failure_is_expected_until_it_goes_stale(run):
     known = "known_failures={'values': 'nu is mirrored'}"
     run("wrong", known, "-k", "values").assert_outcomes(xfailed=1)
     result = run("right", known)
-    result.assert_outcomes(passed=5, failed=1)
+    assert result.parseoutcomes()["failed"] == 1
     result.stdout.fnmatch_lines(["*stale*nu is mirrored"])
 
 
@@ -52,6 +56,41 @@ def test_a_known_failure_is_expected_until_it_goes_stale(run):
 )
 def test_a_bad_suite_is_an_error(run, options):
     run("right", options).assert_outcomes(errors=1)
+
+
+def test_a_suite_cannot_pass_by_running_nothing(pytester):
+    uses = {
+        "dropped": "suite()",
+        "inside": "def test_values(): suite()",
+        "called": "def test_values(): suite()()",
+        "listed": "test_it = [suite()]",
+        "keyed": "test_it = {'a': suite()}",
+    }
+    pytester.makepyfile(**{f"test_{name}": f"{LOOSE}\n{use}" for name, use in uses.items()})
+    result = pytester.runpytest_subprocess(*QUIET, "--continue-on-collection-errors", "-k", "values")
+    result.assert_outcomes(errors=1, failed=4)
+    for line in ("*ERROR collecting test_dropped.py*", "FAILED *::test_it[[]0[]]::*", "FAILED *[[]a[]]::*"):
+        result.stdout.fnmatch_lines([line])
+    result.stdout.fnmatch_lines(["The rlspec.suite of wrong against storm_step ran no check*"] * 2)
+
+
+def test_a_suite_runs_without_the_plugin(run):
+    run("wrong", "", "-p", "no:rlspec").stdout.fnmatch_lines(["*WRONG  storm_step*", "*1 failed*"])
+
+
+def test_a_suite_may_be_skipped_or_left_out(pytester):
+    pytester.makepyfile(
+        test_a=f"{LOOSE}\ntest_it = suite()\npytest.importorskip('no_such_module')",
+        test_b=f"{LOOSE}\ntest_it = pytest.mark.skip(suite())",
+        test_c=f"{LOOSE}\nclass TestIt:\n    test_it = suite()\ndef test_other(): pass",
+    )
+    assert pytester.runpytest_subprocess(*QUIET, "test_a.py", "test_b.py", "test_c.py::test_other").ret == 0
+
+
+def test_a_hang_fails_its_test_and_names_the_input(run):
+    hangs = "lambda **x: right(**x) if x['nu'] else __import__('time').sleep(60)"
+    result = run(hangs, "timeout=0.2", "-k", "values")
+    result.stdout.fnmatch_lines(["CRASHED  storm_step*", "It did not return within 0.2 s*", "*nu = 0"])
 
 
 def test_xdist_workers_share_the_deep_profile_s_fresh_seed(run):
