@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import rlspec
 from property_tests.catalogue import each_operator
 from rlspec import impl, strategies
-from rlspec.checking.aspects import examine
 from rlspec.checking.declaration import as_declared
+from rlspec.checking.examining import examine
 from rlspec.checking.trial import Setting, Trial
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

@@ -41,7 +41,7 @@ def check(
     seed     of the random cases: by default 0 in the quick profile, and fresh in the deep one
     profile  "quick" or "deep"
     strict   judge float64 at its own roundoff and not at float32's
-    only     some of the checks: shapes, values, gradients, inputs, rows, strides, state
+    only     some of the checks: shapes, values, gradients, inputs, rows, strides, state, modes
     save     the folder whose counterexamples run first, and that gets a new one. False for neither
     timeout  the seconds that one call of `function` may take
     target   the MODULE:FUNCTION that `rlspec replay` should import, where that is not evident

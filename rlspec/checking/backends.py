@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -34,16 +35,26 @@ def _cast(array: NumpyArray, format: Format) -> NumpyArray:
     return array.astype(format.numpy if array.dtype.kind == "f" else array.dtype, order="C")
 
 
-def _spread_out(array: NumpyArray) -> NumpyArray:
-    """A buffer that holds the transpose of `array` at its odd positions, and decoys between them."""
-    decoys = np.full_like(array, 1e4) if array.dtype.kind == "f" else np.roll(array, 1)
-    return np.stack([decoys.T, array.T], axis=-1)
+def _decoys(array: NumpyArray) -> NumpyArray:
+    return np.full_like(array, 1e4) if array.dtype.kind == "f" else np.roll(array, 1)
+
+
+class Memory(Enum):
+    CONTIGUOUS = auto()
+    # Transposed, and at every other position of its buffer.
+    STRIDED = auto()
+    # With stride 0 along each axis on which it does not vary.
+    BROADCAST = auto()
+
+
+PullBack = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Backend(ABC):
     # The library's global settings, each with how to read and how to set it.
     switches: Mapping[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {}
     differentiates = True
+    has_grad_modes = False
     # Whether arrays can be written to, and can have strides.
     mutable = True
 
@@ -54,20 +65,31 @@ class Backend(ABC):
     def array(self, array: NumpyArray, format: Format) -> Any:
         """A contiguous copy, with floats in `format`."""
 
-    def strided(self, array: NumpyArray, format: Format) -> Any:
+    def laid_out(self, array: NumpyArray, format: Format, memory: Memory) -> Any:
+        """A view lies among decoys, which code that ignores its strides reads in place of foreign memory."""
+        if memory is Memory.CONTIGUOUS or not array.ndim:
+            return self.array(array, format)
+        if memory is Memory.STRIDED:
+            buffer = self.array(np.stack([_decoys(array).T, array.T], axis=-1), format)
+            return self.view(buffer[..., 1], array.shape, [*range(array.ndim)][::-1])
+        varies = [(array != array.take([0], axis)).any() for axis in range(array.ndim)]
+        kept, buffer = tuple(slice(None if along else 1) for along in varies), _decoys(array)
+        buffer[kept] = array[kept]
+        return self.view(self.array(buffer, format)[kept], array.shape, [*range(array.ndim)])
+
+    def view(self, array: Any, shape: tuple[int, ...], order: list[int]) -> Any:
+        """`array` with its axes in `order`, broadcast to `shape`."""
         raise NotImplementedError
 
     def contents(self, array: Any) -> object:
         """Something that differs once `array` has been written to."""
         return None
 
-    def pull_back(
-        self, function: Callable[..., list[Any]], arguments: Sequence[Any], cotangents: Sequence[NumpyArray]
-    ) -> list[Any]:
-        """The gradient in each argument of the results' sum, weighted by `cotangents`."""
+    def vjp(self, function: Callable[..., list[Any]], arguments: Sequence[Any]) -> tuple[list[Any], PullBack]:
+        """The results, and the function from their cotangents to the gradient in each argument."""
         raise NotImplementedError
 
-    def running(self, format: Format) -> AbstractContextManager[Any]:
+    def running(self, format: Format, no_grad: bool) -> AbstractContextManager[Any]:
         return nullcontext()
 
     def settings(self) -> dict[str, Any]:
@@ -96,18 +118,23 @@ class Numpy(Backend):
     def array(self, array: NumpyArray, format: Format) -> Any:
         return _cast(array, format)
 
-    def strided(self, array: NumpyArray, format: Format) -> Any:
-        return self.array(_spread_out(array), format)[..., 1].T
+    def view(self, array: Any, shape: tuple[int, ...], order: list[int]) -> Any:
+        view = np.broadcast_to(array.transpose(order), shape)
+        # Compiled code may refuse a read-only array, which is no fault of its strides.
+        view.flags.writeable = True
+        return view
 
     def contents(self, array: Any) -> object:
         return array.shape, array.tobytes()
 
-    def running(self, format: Format) -> AbstractContextManager[Any]:
+    def running(self, format: Format, no_grad: bool) -> AbstractContextManager[Any]:
         # The result says whether an overflow mattered.
         return np.errstate(all="ignore")
 
 
 class Torch(Backend):
+    has_grad_modes = True
+
     def __init__(self, device: str) -> None:
         import torch
 
@@ -139,24 +166,28 @@ class Torch(Backend):
         readable = array.float() if array.dtype is self.torch.bfloat16 else array
         return array.shape, readable.numpy(force=True).tobytes()
 
-    def strided(self, array: NumpyArray, format: Format) -> Any:
-        return self.array(_spread_out(array), format)[..., 1].permute(*reversed(range(array.ndim)))
+    def view(self, array: Any, shape: tuple[int, ...], order: list[int]) -> Any:
+        return array.permute(order).expand(shape)
 
-    def pull_back(
-        self, function: Callable[..., list[Any]], arguments: Sequence[Any], cotangents: Sequence[NumpyArray]
-    ) -> list[Any]:
+    def vjp(self, function: Callable[..., list[Any]], arguments: Sequence[Any]) -> tuple[list[Any], PullBack]:
         torch = self.torch
         with torch.enable_grad():
             leaves = [argument.requires_grad_() for argument in arguments]
             # Clones, since a network's outputs are not leaves either.
             results = function(*(leaf.clone() for leaf in leaves))
-            live = [
-                (x, w) for x, w in zip(results, cotangents, strict=True) if getattr(x, "requires_grad", False)
-            ]
+
+        def pull_back(cotangents: Sequence[Any]) -> Sequence[Any]:
+            pairs = zip(results, cotangents, strict=True)
+            live = [(x, w.to(x)) for x, w in pairs if getattr(x, "requires_grad", False)]
             if not live:
                 return [torch.zeros_like(leaf) for leaf in leaves]
-            weights = [torch.tensor(w, dtype=x.dtype, device=x.device) for x, w in live]
-            return list(torch.autograd.grad([x for x, _ in live], leaves, weights, materialize_grads=True))
+            outputs, weights = zip(*live, strict=True)
+            return list(torch.autograd.grad(outputs, leaves, weights, materialize_grads=True))
+
+        return results, pull_back
+
+    def running(self, format: Format, no_grad: bool) -> AbstractContextManager[Any]:
+        return self.torch.no_grad() if no_grad else nullcontext()
 
     def reduced_precision(self) -> str | None:
         tf32 = self.device != "cpu" and self.torch.backends.cuda.matmul.fp32_precision == "tf32"
@@ -180,13 +211,13 @@ class Jax(Backend):
     def array(self, array: NumpyArray, format: Format) -> Any:
         return self.jax.device_put(_cast(array, format), self.place)
 
-    def pull_back(
-        self, function: Callable[..., list[Any]], arguments: Sequence[Any], cotangents: Sequence[NumpyArray]
-    ) -> list[Any]:
+    def vjp(self, function: Callable[..., list[Any]], arguments: Sequence[Any]) -> tuple[list[Any], PullBack]:
         results, backward = self.jax.vjp(function, *arguments)
-        return list(backward([w.astype(x.dtype) for x, w in zip(results, cotangents, strict=True)]))
+        return results, lambda weights: backward(
+            [w.astype(x.dtype) for x, w in zip(results, weights, strict=True)]
+        )
 
-    def running(self, format: Format) -> AbstractContextManager[Any]:
+    def running(self, format: Format, no_grad: bool) -> AbstractContextManager[Any]:
         # Without it JAX makes float32 of every float64.
         return self.jax.enable_x64(True) if format == FLOAT64 else nullcontext()
 

@@ -11,7 +11,9 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec.checking.declaration import STYLES, Declaration, Declared, Style
 from rlspec.checking.encodings import Limit, limits_of, pinned, views_of
-from rlspec.spec.floats import NumpyArray
+from rlspec.generate.ladder import ladder
+from rlspec.generate.space import Space
+from rlspec.spec.floats import FLOAT64, NumpyArray
 from rlspec.spec.record import BATCH, Function, Inputs, Operator, call_with, parameters
 
 _NO_STYLE = Style("", "bool", {})
@@ -170,7 +172,14 @@ def _pins(declaration: Declaration, operator: Operator) -> list[Limit]:
             raise ValueError(f"fixed names the unknown {name!r}. {_choices(operator)}")
         if name in operator.hyperparameters and value not in operator.hyperparameters[name]:
             raise ValueError(f"fixed gives {name} = {value}, which is not {operator.hyperparameters[name]}")
+        if name in operator.arrays and not _may_be_constant(operator, name, value):
+            raise ValueError(f"fixed gives {name} = {value}, which is outside its domain")
     return [pinned(name, value) for name, value in declaration.fixed.items()]
+
+
+def _may_be_constant(operator: Operator, name: str, value: float) -> bool:
+    space = Space(operator, FLOAT64, (pinned(name, value).apply,))
+    return bool((space.build(ladder(operator).core[0])[name] == value).all())
 
 
 @cache

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlspec.checking.backends import Backend, to_numpy
+from rlspec.checking import compiled
+from rlspec.checking.backends import Backend, Memory, to_numpy
 from rlspec.checking.binding import Binding
 from rlspec.checking.case import Case
 from rlspec.checking.locating import describe_exception
@@ -20,6 +21,7 @@ from rlspec.spec.record import BATCH, Function, Inputs
 class Observation:
     """Arrays are float64, in the catalogue's layout.
 
+    forward    the outputs of the call that gave `gradients`
     crash      the exception that it raised, with the frames of its own code
     malformed  why its result is not arrays of the right shapes
     changed    the arguments that it wrote to, and the global settings that it left changed
@@ -28,11 +30,29 @@ class Observation:
 
     outputs: Arrays = field(default_factory=dict)
     gradients: Arrays = field(default_factory=dict)
+    forward: Arrays = field(default_factory=dict)
     crash: str | None = None
     malformed: str | None = None
     changed: tuple[str, ...] = ()
     arguments: Mapping[str, Any] = field(default_factory=dict)
     results: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a call differs from a plain one.
+
+    tracking  the inputs that need gradient. By default none, or all that are checked if gradients are taken
+    integers  whether whole hyperparameters arrive as Python ints
+    """
+
+    memory: Memory = Memory.CONTIGUOUS
+    tracking: tuple[str, ...] = ()
+    no_grad: bool = False
+    integers: bool = False
+
+
+_PLAIN = Manner()
 
 
 class Subject(Protocol):
@@ -64,32 +84,37 @@ class Candidate:
         self,
         case: Case,
         inputs: Inputs,
+        manner: Manner = _PLAIN,
         *,
         cotangents: Arrays | None = None,
-        strided: bool = False,
         reusing: Observation | None = None,
     ) -> Observation:
         """`inputs` are `case`'s, or some of its rows. `reusing` puts them in an earlier call's arrays."""
         operator = self.binding.operator
-        rows = operator.sizes(inputs).get(BATCH, 1)
+        sizes = operator.sizes(inputs)
+        rows = sizes.get(BATCH, 1)
         if self.binding.one_row and rows > 1:
-            return self._row_by_row(case, inputs, rows, cotangents, strided)
+            return self._row_by_row(case, inputs, rows, manner, cotangents)
         shapes = {
             name: (rows, *shape[1:]) if operator.rowwise else shape for name, shape in case.shapes.items()
         }
         backend, encoded = self.backend, self.binding.encode(inputs)
-        with backend.running(self.format):
-            arguments, settings = self._arguments(encoded, strided, reusing), backend.settings()
+        with backend.running(self.format, manner.no_grad), compiled.stance(sizes.values()):
+            arguments, settings = self._arguments(encoded, manner, reusing), backend.settings()
             arrays = [name for name, x in encoded.items() if isinstance(x, np.ndarray)]
             before = {name: backend.contents(arguments[name]) for name in arrays}
+            gradients: Arrays = {}
             try:
                 with watched(case):
-                    if cotangents is not None:
-                        return Observation(gradients=self._pull_back(arguments, cotangents))
-                    results = self._results(self.function(**arguments))
+                    if cotangents is None and not manner.tracking:
+                        results = self._results(self.function(**arguments))
+                    else:
+                        results, gradients = self._tracked(arguments, manner, cotangents)
                     outputs = {
                         name: self._decode(name, result, shapes[name]) for name, result in results.items()
                     }
+                if cotangents is not None:
+                    return Observation(gradients=gradients, forward=outputs)
                 changed = [
                     f"its input {name}"
                     for name, x in before.items()
@@ -107,15 +132,16 @@ class Candidate:
             outputs, changed=(*changed, *restored), arguments=arguments, results=tuple(results.values())
         )
 
-    def _arguments(self, encoded: Inputs, strided: bool, reusing: Observation | None) -> dict[str, Any]:
-        make = self.backend.strided if strided else self.backend.array
+    def _arguments(self, encoded: Inputs, manner: Manner, reusing: Observation | None) -> dict[str, Any]:
         arguments = dict(encoded)
         for name, value in encoded.items():
             if isinstance(value, np.ndarray):
-                arguments[name] = make(value, self.format)
+                arguments[name] = self.backend.laid_out(value, self.format, manner.memory)
                 if reusing and reusing.arguments:
                     reusing.arguments[name][...] = arguments[name]
                     arguments[name] = reusing.arguments[name]
+            elif manner.integers and isinstance(value, float) and value.is_integer():
+                arguments[name] = int(value)
         return arguments
 
     def _results(self, returned: Any) -> dict[str, Any]:
@@ -149,47 +175,51 @@ class Candidate:
             )
         return layout.undo(array)
 
-    def _pull_back(self, arguments: Inputs, cotangents: Arrays) -> Arrays:
+    def _tracked(
+        self, arguments: Inputs, manner: Manner, cotangents: Arrays | None
+    ) -> tuple[dict[str, Any], Arrays]:
+        """The results, and the gradients if there are `cotangents`."""
         binding = self.binding
-        tracked = {
-            name: source
-            for name, source in binding.arguments.items()
-            if source in binding.operator.differentiated
-        }
+        wanted = manner.tracking or binding.operator.differentiated
+        tracked = {name: source for name, source in binding.arguments.items() if source in wanted}
 
         def function(*arrays: Any) -> list[Any]:
-            return list(
-                self._results(
-                    self.function(**{**arguments, **dict(zip(tracked, arrays, strict=True))})
-                ).values()
-            )
+            returned = self.function(**{**arguments, **dict(zip(tracked, arrays, strict=True))})
+            return list(self._results(returned).values())
 
-        weights = [binding.layouts[name].apply(cotangent) for name, cotangent in cotangents.items()]
-        found = self.backend.pull_back(function, [arguments[name] for name in tracked], weights)
-        return {
-            source: binding.layouts[source].undo(to_numpy(x))
-            for source, x in zip(tracked.values(), found, strict=True)
-        }
+        results, pull_back = self.backend.vjp(function, [arguments[name] for name in tracked])
+        named = dict(zip(filter(None, binding.results), results, strict=True))
+        if cotangents is None or not tracked:
+            return named, {}
+        weights = [
+            self.backend.laid_out(binding.layouts[name].apply(cotangent), self.format, manner.memory)
+            for name, cotangent in cotangents.items()
+        ]
+        found = zip(tracked.values(), pull_back(weights), strict=True)
+        return named, {source: binding.layouts[source].undo(to_numpy(x)) for source, x in found}
 
     def _row_by_row(
-        self, case: Case, inputs: Inputs, rows: int, cotangents: Arrays | None, strided: bool
+        self, case: Case, inputs: Inputs, rows: int, manner: Manner, cotangents: Arrays | None
     ) -> Observation:
         seen = []
         for b in range(rows):
             weights = cotangents and {name: cotangent[b : b + 1] for name, cotangent in cotangents.items()}
-            row = self.call(
-                case, self.binding.operator.rows(inputs, [b]), cotangents=weights, strided=strided
-            )
+            row = self.call(case, self.binding.operator.rows(inputs, [b]), manner, cotangents=weights)
             if row.crash or row.malformed or row.changed:
                 return row
             seen.append(row)
         return Observation(
-            {name: np.concatenate([row.outputs[name] for row in seen]) for name in seen[0].outputs},
-            {name: np.concatenate([row.gradients[name] for row in seen]) for name in seen[0].gradients},
+            _stacked([row.outputs for row in seen]),
+            _stacked([row.gradients for row in seen]),
+            _stacked([row.forward for row in seen]),
         )
 
     def in_format(self, format: Format) -> "Candidate":
         return replace(self, format=format)
+
+
+def _stacked(rows: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
 def _kind_of(value: Any) -> str:

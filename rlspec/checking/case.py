@@ -25,12 +25,13 @@ class Expectation:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`judge` is the format whose roundoff sets the allowance."""
+    """`judge` is the format whose roundoff sets the allowance. A `thorough` case gets the costly probes."""
 
     space: Space
     judge: Format
     inputs: Inputs
     cotangents_for: Cotangents = oracle.random_cotangents
+    thorough: bool = False
     _expectations: dict[Function, Expectation] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -112,6 +113,9 @@ class Case:
         recipe = Recipe(self.operator.sizes(self.inputs), {}, hyperparameters, seed=2**32)
         return self.on(self.space.build(recipe))
 
+    def changing(self, name: str, value: object) -> "Case":
+        return self.on(self.space.conform(self.inputs, {name: value}))
+
     def on(self, inputs: Inputs) -> "Case":
         return replace(self, inputs=inputs)
 
@@ -119,4 +123,4 @@ class Case:
 @lru_cache(maxsize=2048)
 def ladder_case(space: Space, judge: Format, recipe: Recipe) -> Case:
     """Kept, so that the second function checked against an operator does not pay for the oracle again."""
-    return Case(space, judge, space.build(recipe))
+    return Case(space, judge, space.build(recipe), thorough=recipe.thorough)

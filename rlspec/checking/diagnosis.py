@@ -6,9 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from rlspec.checking.aspects import Aspect, Failure, examine, mismatches
+from rlspec.checking.aspects import Aspect, Failure, mismatches
 from rlspec.checking.candidate import Observation
 from rlspec.checking.case import Case, ladder_case
+from rlspec.checking.examining import examine
 from rlspec.checking.trial import Trial
 from rlspec.generate.ladder import ladder
 from rlspec.generate.space import Space

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rlspec.checking import oracle
-from rlspec.checking.aspects import Aspect, Failure, Symptom, examine, unrepeatable
+from rlspec.checking import compiled, oracle
+from rlspec.checking.aspects import Aspect, Failure, Symptom
 from rlspec.checking.backends import Unavailable
 from rlspec.checking.candidate import Observation
 from rlspec.checking.diagnosis import diagnose
+from rlspec.checking.examining import examine, unrepeatable
 from rlspec.checking.explaining import instability, variant_for
 from rlspec.checking.locating import label_of, name_of
 from rlspec.checking.passing import coverage
@@ -30,7 +31,7 @@ def run(trial: Trial) -> Report:
         cases=0,
     )
     try:
-        with time_limit(trial.setting.timeout):
+        with time_limit(trial.setting.timeout), compiled.budget():
             return _judged(trial, report)
     except Unavailable as error:
         return replace(report, problem=f"{error}.")

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlspec.checking.aspects import PROBES, Aspect, Failure, Symptom, examine
+from rlspec.checking.aspects import PROBES, Aspect, Failure, Symptom
 from rlspec.checking.case import Case
+from rlspec.checking.examining import examine
 from rlspec.checking.trial import Trial, first_failure
 from rlspec.generate.ladder import ladder
 from rlspec.spec.floats import BFLOAT16, FLOAT32, FLOAT64, Format
@@ -87,9 +88,15 @@ def _plain_case(trial: Trial) -> Case:
 
 
 def _rounding_reason(trial: Trial, failure: Failure) -> str | None:
-    if failure.aspect not in (Aspect.VALUES, Aspect.GRADIENTS) or not failure.wrong:
+    if failure.aspect not in (Aspect.VALUES, Aspect.GRADIENTS):
         return None
     candidate, format = trial.candidate, trial.setting.format
+    if not failure.wrong:
+        # A solver raises on a matrix that rounding has made singular.
+        raised = failure.seen.crash and format != FLOAT64
+        if raised and not examine(candidate.in_format(FLOAT64), failure.case, [failure.aspect]):
+            return f"In float64 it is right on this input, so it fails by rounding in {format.name}."
+        return None
     arrays = [*failure.seen.outputs.values(), *failure.seen.gradients.values()]
     for coarse in (BFLOAT16, _FLOAT16):
         with np.errstate(over="ignore"):
@@ -107,13 +114,20 @@ def _rounding_reason(trial: Trial, failure: Failure) -> str | None:
         return f"{reason}: {cause}." if cause else f"{reason}."
     if finer and finer.wrong and _error(finer) < _error(failure) * _SHRINKAGE < math.inf:
         return "Its error all but vanishes in float64, so it comes from rounding."
-    if failure.symptom is Symptom.NOT_FINITE:
+    if failure.symptom is Symptom.NOT_FINITE and not _chose_infinity(trial, failure):
         return "It is right wherever it is finite: look for an overflow, or for 0/0."
     if trial.setting.strict and not examine(
         candidate, replace(failure.case, judge=FLOAT32), [failure.aspect]
     ):
         return "It is only as accurate as float32."
     return None
+
+
+def _chose_infinity(trial: Trial, failure: Failure) -> bool:
+    """Whether infinity is one of the operator's ordinary results, and so no sign of an overflow."""
+    bands = (band for case in (failure.case, _plain_case(trial)) for band in case.expected.outputs.values())
+    has_nan = any(np.isnan(x).any() for x in failure.seen.outputs.values())
+    return not has_nan and any(np.isinf(band.centre).any() for band in bands)
 
 
 def _error(failure: Failure) -> float:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from rlspec.checking.aspects import Aspect, examine
+from rlspec.checking import compiled
+from rlspec.checking.aspects import Aspect
 from rlspec.checking.backends import Unavailable
 from rlspec.checking.declaration import STYLES, Declaration, Declared, as_declared
 from rlspec.checking.engine import run
+from rlspec.checking.examining import examine
 from rlspec.checking.explaining import other_conventions
 from rlspec.checking.locating import name_of
 from rlspec.checking.report import Report
@@ -58,7 +60,7 @@ def identify(
     base = Trial(declared, record, Setting.parse(dtype, device, arrays, False, profile, seed))
     best = base
     # A fatal call ends the search. The check that follows meets it again, and reports it.
-    with suppress(Fatal, Unavailable), time_limit(base.setting.timeout):
+    with suppress(Fatal, Unavailable), time_limit(base.setting.timeout), compiled.budget():
         # The interface under which it holds out longest is the one to judge it by.
         trials = (each for trial in _interfaces(base) for each in _with_conventions(trial))
         best = max(trials, key=_cases_survived, default=base)

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rlspec.checking.aspects import PROBES, Aspect, Failure, aspects_of, examine
+from rlspec.checking.aspects import PROBES, Aspect, Failure, aspects_of
 from rlspec.checking.backends import BACKENDS
 from rlspec.checking.binding import bind
 from rlspec.checking.candidate import Candidate, Subject
 from rlspec.checking.case import Case, ladder_case
 from rlspec.checking.declaration import Declaration, Declared
+from rlspec.checking.examining import examine
 from rlspec.checking.tolerance import judged_as
 from rlspec.checking.watching import DEFAULT_TIMEOUT
 from rlspec.generate.ladder import ladder, random_recipes
@@ -101,13 +102,13 @@ class Trial:
         return Space(binding.operator, self.setting.format, tuple(limit.apply for limit in binding.limits))
 
     def case(self, inputs: Inputs) -> Case:
-        return Case(self.space, self.setting.judge, self.space.conform({}, inputs))
+        return Case(self.space, self.setting.judge, self.space.conform({}, inputs), thorough=True)
 
     def climb(self, recipes: Iterable[Recipe]) -> Iterator[Case]:
         return (ladder_case(self.space, self.setting.judge, recipe) for recipe in recipes)
 
     def cases(self) -> Iterator[tuple[Case, bool]]:
-        """Each case, and whether it is also probed for rows, strides and state."""
+        """Each case, and whether it is also probed in other ways of calling."""
         for inputs in self.saved:
             yield self.case(inputs), True
         if not self.generated:
@@ -115,7 +116,7 @@ class Trial:
             yield from ((self.case(inputs).sibling, False) for inputs in self.saved)
             return
         rungs, profile = ladder(self.operator), self.setting.profile
-        recipes = (*rungs.core, *rungs.rest, *(rungs.deep if profile.deep else ()))
+        recipes = rungs.climbed(profile.deep)
         for recipe, case in zip(recipes, self.climb(recipes), strict=True):
             yield case, recipe in rungs.probed
         for index, recipe in enumerate(
@@ -125,10 +126,10 @@ class Trial:
 
     def outcomes(self) -> Iterator[Failure | None]:
         """One for each case that any of this trial's aspects looks at."""
-        unprobed = [aspect for aspect in self.aspects if aspect not in PROBES]
         for case, probed in self.cases():
-            if probed or unprobed:
-                yield examine(self.candidate, case, self.aspects if probed else unprobed)
+            skipped = PROBES if not probed else () if case.thorough else (Aspect.MODES,)
+            if aspects := [aspect for aspect in self.aspects if aspect not in skipped]:
+                yield examine(self.candidate, case, aspects)
 
     def following(self, conventions: dict[str, Choice]) -> "Trial":
         declaration = self.declared.declaration.extended(Declaration(conventions=conventions))

@@ -23,6 +23,10 @@ _SWITCHING_SIZE = 32
 _MOST_COUNTED = 130
 _MOST_CORNERS = 64
 _MOST_ENTRIES = 2500
+# How far one plain case takes the batch, and any other axis.
+_FAR_ROWS, _FAR = 1030, 520
+# The length of two axes at once, in the quick profile and in the deep one.
+_BROAD, _BROADEST = 40, 130
 _HARD_TEXTURES = (
     "zero",
     "equal",
@@ -53,6 +57,9 @@ class Ladder:
     sample: tuple[Recipe, ...]
     probed: frozenset[Recipe]
 
+    def climbed(self, deep: bool) -> tuple[Recipe, ...]:
+        return *self.core, *self.rest, *(self.deep if deep else ())
+
 
 @cache
 def ladder(operator: Operator) -> Ladder:
@@ -75,8 +82,11 @@ def ladder(operator: Operator) -> Ladder:
         *rungs.twins(),
         *rungs.corners_at_bounds(),
         *itertools.chain(*long),
+        *rungs.far(),
+        *rungs.broad(_BROAD),
+        *(thorough := list(rungs.thorough())),
     )
-    probed = frozenset((*shapes, *(variants[0] for variants in long)))
+    probed = frozenset((*shapes, *(variants[0] for variants in long), *thorough))
     return Ladder(core, rest, tuple(rungs.deep()), core[::_SAMPLE_EVERY], probed)
 
 
@@ -246,14 +256,14 @@ class _Rungs:
             yield [self.rung(sizes=middling)]
         for name, axis in self.axes.items():
             for size in axis.long:
-                yield list(self.stretched(name, size, thorough=size == axis.long[-1]))
+                yield list(self.stretched(name, size, longest=size == axis.long[-1]))
 
-    def stretched(self, name: str, size: int, thorough: bool) -> Iterator[Recipe]:
+    def stretched(self, name: str, size: int, longest: bool) -> Iterator[Recipe]:
         sizes = dict.fromkeys(self.axes, 2) | {name: size}
         if name == BATCH:
             yield self.rung(sizes=sizes)
             return
-        if thorough:
+        if longest:
             sizes |= {BATCH: 1}
         # At the top of their ranges, discounts and traces carry a term along the whole axis.
         domains = self.operator.hyperparameters.items()
@@ -261,6 +271,8 @@ class _Rungs:
         near = {key: domain.edges[-2:][0] for key, domain in domains if math.isfinite(domain.high)}
         yield self.rung(self.flagged("never"), sizes=sizes, hyperparameters=near)
         yield self.rung(self.flagged("blocks"), sizes=sizes)
+        if longest and self.operator.flags:
+            yield self.rung(self.flagged("inner"), sizes=sizes, hyperparameters=near)
         if size == next((x for x in self.axes[name].long if x > _SWITCHING_SIZE), self.axes[name].long[-1]):
             yield self.rung(self.everywhere("offset"), sizes=sizes)
         if size == max((x for x in self.axes[name].long if x <= _MOST_COUNTED), default=0):
@@ -268,7 +280,7 @@ class _Rungs:
             yield from [self.rung(self.flagged("never"), sizes=sizes, hyperparameters=near | counts)] * bool(
                 counts
             )
-        if thorough:
+        if longest:
             yield self.rung(
                 self.flagged("never") | self.everywhere("positive"), sizes=sizes, hyperparameters=top
             )
@@ -280,9 +292,29 @@ class _Rungs:
             for corner in self.operator.corners:
                 yield self.rung(sizes=sizes, hyperparameters=near, corners=(corner,))
 
+    def far(self) -> Iterator[Recipe]:
+        for name, axis in self.axes.items():
+            if (size := min(axis.longest, _FAR_ROWS if name == BATCH else _FAR)) > axis.long[-1]:
+                yield self.rung(sizes=dict.fromkeys(self.axes, 2) | {BATCH: 1, name: size})
+
+    def broad(self, size: int) -> Iterator[Recipe]:
+        """Many long rows, on which a kernel may take another path than on either alone."""
+        cheap = [name for name, axis in self.axes.items() if axis.longest >= _FAR_ROWS]
+        if len(cheap) > 1:
+            yield self.rung(sizes=dict.fromkeys(self.axes, 2) | {cheap[0]: size, cheap[1]: size + 1})
+
+    def thorough(self) -> Iterator[Recipe]:
+        yield self.rung(thorough=True)
+        domains = self.operator.hyperparameters.items()
+        if whole := {
+            name: domain.whole for name, domain in domains if domain.python is float and domain.whole
+        }:
+            yield self.rung(hyperparameters=whole, thorough=True)
+
     def deep(self) -> Iterator[Recipe]:
         for name, domain in self.operator.hyperparameters.items():
             for value in domain.extremes:
                 yield self.rung(self.everywhere("positive"), hyperparameters={name: value})
         for name, axis in self.axes.items():
-            yield from self.stretched(name, axis.longest, thorough=True)
+            yield from self.stretched(name, axis.longest, longest=True)
+        yield from self.broad(_BROADEST)

@@ -18,6 +18,7 @@ class Recipe:
               flags fills the rows with every combination, starting from number `first_pattern`
     twins     if not None, the real arrays of one shape are one array, plus this multiple of their own
     corners   some of the operator's corners
+    thorough  whether the case gets the probes that call once for each input
     """
 
     sizes: Mapping[str, int]
@@ -27,6 +28,7 @@ class Recipe:
     twins: float | None = None
     corners: tuple[Function, ...] = ()
     first_pattern: int = 0
+    thorough: bool = False
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,9 @@ class Real(Domain):
             yield np.ldexp(np.round(significand * 2**bits), exponent - bits)
 
     def __str__(self) -> str:
-        bounded = math.isfinite(self.low) or math.isfinite(self.high)
-        return f"real, in [{self.low:g}, {self.high:g}]" if bounded else "real"
+        low, high = math.isfinite(self.low), math.isfinite(self.high)
+        interval = f"{'[' if low else '('}{self.low:g}, {self.high:g}{']' if high else ')'}"
+        return f"real, in {interval}" if low or high else "real"
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,10 @@ class Weights(Real):
         return "not negative, with a positive sum along the last axis"
 
 
+def _one_hot(positions: NumpyArray, size: int) -> NumpyArray:
+    return np.asarray(np.arange(size) == np.asarray(positions)[..., None], dtype=np.float64)
+
+
 @dataclass(frozen=True)
 class Simplex(Domain):
     """Rows of probabilities that sum to exactly 1 in the format under test."""
@@ -147,9 +152,8 @@ class Simplex(Domain):
             picks = rng.multinomial(4 if texture == "grid" else 1, [1 / size] * size, shape[:-1])
             return picks + rng.random(shape) * {"saturated": 2.0**-10, "minute": 2.0**-15}.get(texture, 0)
         weights = Weights().draw(rng, shape, texture, sizes)
-        return (
-            weights + ~weights.any(axis=-1, keepdims=True) * np.eye(size)[rng.integers(size, size=shape[:-1])]
-        )
+        certain = _one_hot(rng.integers(size, size=shape[:-1]), size)
+        return np.asarray(weights + ~weights.any(axis=-1, keepdims=True) * certain)
 
     def nearest(self, array: NumpyArray, format: Format, sizes: Sizes) -> NumpyArray:
         # Multiples of one power of two add without rounding, in any order.
@@ -161,9 +165,9 @@ class Simplex(Domain):
         return np.asarray(np.maximum(rows, self.positive).reshape(array.shape) / whole)
 
     def simpler(self, part: NumpyArray) -> Iterator[NumpyArray]:
-        certain = np.eye(part.shape[-1])
-        yield certain[part.argmax(axis=-1)]
-        for row in certain[:4]:
+        size = part.shape[-1]
+        yield _one_hot(part.argmax(axis=-1), size)
+        for row in np.eye(min(size, 4), size):
             yield np.broadcast_to(row, part.shape)
         for whole in (2, 4, 8, 64):
             reached = np.round(part.cumsum(axis=-1) * whole)
@@ -184,7 +188,7 @@ class Simplex(Domain):
 class Flag(Domain):
     """Booleans that mark an event, such as the end of an episode."""
 
-    textures = ("plain", "never", "always", "dense", "rare", "first", "last", "blocks")
+    textures = ("plain", "never", "always", "dense", "rare", "first", "last", "blocks", "inner")
     dtype = np.bool_
 
     def draw(self, rng: Generator, shape: Shape, texture: str, sizes: Sizes) -> NumpyArray:
@@ -192,6 +196,8 @@ class Flag(Domain):
         step = np.broadcast_to(np.arange(shape[-1]), shape)
         if texture in ("first", "last"):
             return np.asarray(step == (0 if texture == "first" else shape[-1] - 1))
+        if texture == "inner":
+            return np.asarray((step > 1) & (step < shape[-1] - 2))
         if texture == "blocks":
             # Next to where a kernel's blocks meet, counted from either end of the row.
             seams = ((step + 1) % 64 < 2) | ((shape[-1] - step) % 64 < 2)

@@ -210,6 +210,7 @@ def _policy_objection(actions: Vector, q: Matrix, slack: Number) -> str | None:
 
 
 def _is_not_optimal(result: Vector, transitions: Transitions, rewards: Matrix, gamma: Number) -> str | None:
+    """Each state's action is optimal. Any tied one will do."""
     best = reference.optimal_values(transitions, rewards, gamma)
     return _policy_objection(result, reference.q_values(transitions, rewards, best, gamma), 0)
 
@@ -217,6 +218,7 @@ def _is_not_optimal(result: Vector, transitions: Transitions, rewards: Matrix, g
 def _is_not_a_solution(
     result: Matrix, transitions: Transitions, rewards: Matrix, gamma: Number, tol: Number = 0
 ) -> str | None:
+    """The values are within tol (or 0) of V*, and each action's Q* is within 2 tol of the best."""
     (values, actions), best = result, reference.optimal_values(transitions, rewards, gamma)
     for s, (value, due) in enumerate(zip(values, best, strict=True)):
         if surely_less(tol, abs(due - value)):

@@ -64,6 +64,11 @@ class Interval:
         preferred = () if self.simplest is None else (float(self.simplest),)
         return tuple(dict.fromkeys(value for value in (*preferred, *_SIMPLE, *self.edges) if value in self))
 
+    @cached_property
+    def whole(self) -> float | None:
+        """The simplest whole number in it but zero, if there is one."""
+        return next((value for value in self.simple if value and value % 1 == 0), None)
+
     def draw(self, rng: Generator) -> float:
         pick = rng.random()
         if pick < 0.25:

@@ -70,7 +70,6 @@ class Kind(StrEnum):
     PRECISION = "dtype and precision"
     SHAPE = "shape, axis, broadcasting"
     GRADIENT = "gradient flow"
-    REPLAY = "replay bookkeeping"
     REDUCTION = "masks, weights, reductions"
     DEGENERATE = "ties and degenerate input"
     STOPPING = "solver stopping rule"

@@ -141,7 +141,7 @@ def one_end_in_each_row(terminated: NumpyArray, rng: Generator) -> dict[str, Any
     constraints=(strides_hold_whole_chunks,),
     corners=(one_end_in_each_row,),
     axes={
-        "B": Axis("row", (3, 17), 130),
+        "B": Axis("row", (3, 17), 520),
         "E": Axis("critic", (2, 10), 20),
         "N": Axis("chunk", (5, 17, 33), 130),
         "K": Axis("step", (6, 12), 50),

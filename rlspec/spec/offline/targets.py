@@ -33,6 +33,7 @@ _LESSON = "FixTheRobot, Robot Learning lesson M8-T4"
 
 
 def _bcq_objection(result: Vector, q: Matrix, behaviour_probs: Matrix, threshold: Number) -> str | None:
+    """Each action passes the filter, and none that passes has a higher q. Any tied one will do."""
     for b, (action, row, probs) in enumerate(zip(result, q, behaviour_probs, strict=True)):
         if action not in range(len(row)):
             return f"in row {b}, {action:g} is not an action"

@@ -85,7 +85,7 @@ def dueling_q(values: Vector, advantages: Matrix, baseline: str = "mean") -> Mat
     equation="y = (mu_w + sigma_w f(e_out) f(e_in)^T) x + mu_b + sigma_b f(e_out),  f(e) = sign(e) sqrt|e|",
     source="Fortunato et al. 2018, as DQN Zoo computes it",
     axes={
-        "B": Axis("row", (3, 17), 130),
+        "B": Axis("row", (3, 17), 1030),
         "D": Axis("dimension", (4, 33), 130),
         "N": Axis("unit", (3, 17), 130),
     },

@@ -197,7 +197,7 @@ def dominated_novelty(fitness: Vector, descriptors: Matrix, k: int, strictly_fit
     predicate=keeps_the_most_novel,
     equation="keep one of the fittest, and the capacity - 1 others with the highest dominated novelty",
     source=_DNS_SOURCE + ", with one leader protected",
-    axes={"N": Axis("individual", (17, 40), 130)},
+    axes={"N": Axis("individual", (17, 40), 260)},
     corners=(tied_leaders, shared_descriptors),
     conventions=(
         Convention(

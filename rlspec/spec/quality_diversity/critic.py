@@ -109,7 +109,7 @@ def joint_batch_norm(
     equation="loss = sum_e mean -m . log p_e,  m = project(r + gamma (1 - terminated) (Z' - alpha log pi'))",
     source="QDHUAC's critic, assembled from CrossQ's pass and XQC's loss (reconstructed)",
     axes={
-        "B": Axis("row", (3, 17), 130),
+        "B": Axis("row", (3, 17), 520),
         "E": Axis("critic", (2, 5), 10),
         "N": Axis("atom", (4, 14), 101, least=2),
     },
