@@ -1,6 +1,8 @@
 """Run scalar code on one case, with its gradients, in any kind of number."""
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +58,19 @@ def lifted(
     return scalars
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Scalars form no cycles, yet making so many sets off passes over the whole heap, torch's included."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def evaluate(
     operator: Operator,
     function: Function,
