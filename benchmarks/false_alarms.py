@@ -31,10 +31,10 @@ def main() -> int:
 
     totals, alarms = defaultdict(Counter), []
     for seed, candidate in enumerate(itertools.cycle(chosen), options.seed):
-        started = time.perf_counter()
+        started = time.process_time()
         report = candidate.check(profile=options.profile, dtype=options.dtype, seed=seed, timeout=TIMEOUT)
         line = f"{candidate.name:44} seed {seed:10} {report.cases:6,} cases  {report.verdict:10}"
-        print(f"{line} {time.perf_counter() - started:5.1f} s", flush=True)
+        print(f"{line} {time.process_time() - started:5.1f} s", flush=True)
         if not report.ok:
             print(report, flush=True)
             alarms.append(line)
