@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from rlspec.impl.kernels.solve import certified, models, operator
+from rlspec.impl.kernels.solve.certified import Task
 from rlspec.impl.precision import widened
 from rlspec.impl.validation import check_axes, check_count, check_floating, check_range
 
@@ -116,7 +117,7 @@ def policy_values(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: f
         return operator.policy_values(transitions, rewards, policy, gamma).to(rewards.dtype)
     chain = models.chain_of(models.prepared(transitions, torch.float64), policy)
     paid = (policy.double() * rewards).sum(-1, keepdim=True)
-    return certified.solve(chain, paid, gamma, None).values.to(rewards.dtype)
+    return certified.solve(chain, paid, Task(gamma))[0].to(rewards.dtype)
 
 
 def occupancy_measure(transitions: Tensor, policy: Tensor, start: Tensor, gamma: float) -> Tensor:
@@ -139,18 +140,12 @@ def exact_policy_gradient(
     return (operator.discounted_sum(chain.mT, start, gamma)[..., None] * policy * advantages).to(logits.dtype)
 
 
-def _solve(
-    transitions: Tensor,
-    rewards: Tensor,
-    gamma: float,
-    tol: float | None,
-    direct: bool = True,
-    alpha: float = 0,
-) -> certified.Solved:
-    _check(gamma, endless=True, transitions=transitions, rewards=rewards)
+def _solve(transitions: Tensor, rewards: Tensor, task: Task) -> tuple[Tensor, ...]:
+    _check(task.gamma, endless=True, transitions=transitions, rewards=rewards)
     if 0 in rewards.shape[-2:]:
         raise ValueError(f"rewards must have a state and an action, got shape {tuple(rewards.shape)}")
-    return certified.solve(transitions, rewards, float(gamma), tol and float(tol), direct, float(alpha))
+    plain_floats = Task(float(task.gamma), task.tol and float(task.tol), float(task.alpha), *task[3:])
+    return certified.solve(transitions, rewards, plain_floats)
 
 
 @overload
@@ -166,8 +161,8 @@ def optimal_values(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """V* within `tol` in the max norm. Sweeps in float64, and linear solves where those are slow."""
     check_range("tol", tol, 0, open_low=True)
-    values, _, bound = _solve(transitions, rewards, gamma, tol)
-    return (values, bound) if return_bound else values
+    values, _, *bound = _solve(transitions, rewards, Task(gamma, tol, return_bound=return_bound))
+    return (values, bound[0]) if return_bound else values
 
 
 @overload
@@ -202,20 +197,20 @@ def soft_values(
     """The entropy-regularised V* within `tol`."""
     check_range("alpha", alpha, 0, open_low=True)
     check_range("tol", tol, 0, open_low=True)
-    values, _, bound = _solve(transitions, rewards, gamma, tol, alpha=alpha)
-    return (values, bound) if return_bound else values
+    values, _, *bound = _solve(transitions, rewards, Task(gamma, tol, alpha, return_bound=return_bound))
+    return (values, bound[0]) if return_bound else values
 
 
 def policy_iteration(
     transitions: Tensor, rewards: Tensor, gamma: float, *, return_bound: bool = False
 ) -> tuple[Tensor, ...]:
     """V* and an optimal action for each state, to float64's rounding."""
-    return _solve(transitions, rewards, gamma, None)[: 3 if return_bound else 2]
+    return _solve(transitions, rewards, Task(gamma, return_bound=return_bound))
 
 
 def optimal_policy(transitions: Tensor, rewards: Tensor, gamma: float) -> Tensor:
     """An optimal action for each state, as int64 [..., S]."""
-    return _solve(transitions, rewards, gamma, None).policy
+    return _solve(transitions, rewards, Task(gamma))[1]
 
 
 def value_iteration(
@@ -223,4 +218,4 @@ def value_iteration(
 ) -> tuple[Tensor, ...]:
     """V* within `tol` and the policy that is greedy in it, by sweeps alone. Their number has no cap."""
     check_range("tol", tol, 0, open_low=True)
-    return _solve(transitions, rewards, gamma, tol, direct=False)[: 3 if return_bound else 2]
+    return _solve(transitions, rewards, Task(gamma, tol, direct=False, return_bound=return_bound))

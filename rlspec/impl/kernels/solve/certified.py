@@ -1,8 +1,8 @@
 """Optimal values with a bound on their error that allows for all rounding, the last one included."""
 
 import math
-import sys
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,94 +15,117 @@ EPSILON = 2.0**-52
 SPLIT_BITS = 24
 MAX_MASS = 16
 
-
-class Solved(NamedTuple):
-    """Values in the rewards' dtype, greedy actions, and the float64 bound [...] on each MDP's error."""
-
-    values: Tensor
-    policy: Tensor
-    bound: Tensor
+Measure = TypeVar("Measure", float, Tensor)
 
 
-def solve(
-    transitions: Tensor,
-    rewards: Tensor,
-    gamma: float,
-    tol: float | None,
-    direct: bool = True,
-    alpha: float = 0,
-) -> Solved:
-    """Values within `tol`, or a ValueError. With no `tol`, they are as good as the search can make them.
+class Task(NamedTuple):
+    """With no `tol`, values are as good as the search can make them. They are soft if alpha > 0."""
 
-    `direct` allows linear solves. The values are soft if alpha > 0.
-    """
-    model, paid, tracked = transitions.detach(), rewards.detach(), operator.is_tracked(transitions, rewards)
+    gamma: float
+    tol: float | None = None
+    alpha: float = 0
+    direct: bool = True  # whether linear solves are allowed
+    return_bound: bool = False
+
+
+def solve(transitions: Tensor, rewards: Tensor, task: Task) -> tuple[Tensor, ...]:
+    """Values within `tol` or a ValueError, greedy actions, and on request each MDP's error bound [...]."""
+    gamma, tol, alpha, direct, return_bound = task
+    tracked = operator.is_tracked(transitions, rewards)
+    model, paid = (transitions.detach(), rewards.detach()) if tracked else (transitions, rewards)
     if models.is_sparse(model):
         model = models.prepared(model, torch.float64)
     # Derivatives belong to the optimal policy, which a loose search may miss.
     goal = 0.0 if tracked or tol is None else tol * (1 - gamma) / 2
     found = operator.search(model, paid, gamma, goal, direct or tracked, alpha)
-    gap = _gap(model, found, gamma)
-    values, bound = found.values, _residual_bound(model, found, paid.shape[-1], alpha) / gap
-    # Half precision meets no useful tol, so it is held to it only as far as float32.
-    judged = torch.promote_types(rewards.dtype, torch.float32)
-    total = _after_rounding(values, bound, judged)
-    limit = min(tol or math.inf, sys.float_info.max)
-    if not ((gap > 0) & (total <= limit)).all():
-        _refuse_unsound(found, gap, gamma, total, judged)
+    if return_bound or not _is_plainly_within(found, paid, task):
+        values, policy, *bound = _certified(model, paid, found, task)
+    else:
+        values, policy, bound = found.values, found.policy, []
+    if tracked:
+        values = _with_derivatives(values, transitions, rewards, gamma, alpha)
+    return values.to(rewards.dtype), policy, *(bound if return_bound else [])
+
+
+def _excess_and_gap(measures: Sequence[Measure], n_actions: int, task: Task) -> tuple[Measure, Measure]:
+    """The error is at most the true residual over 1 less the rate of contraction. These bound the two.
+
+    Rewards do not enter, as rounding changes each Q in proportion to it, and only the largest Q matters. Rows
+    do, as rounded ones may sum to over 1.
+    """
+    residual, size, mass, terms = measures
+    rounding = (terms + 24) * (EPSILON / 2)
+    entropy = task.alpha * (n_actions + 32) * EPSILON * (1 + math.log(n_actions))
+    excess = residual + rounding * (size + residual) + (entropy + 1e-300)
+    return excess, 1 - mass * task.gamma * (1 + rounding)
+
+
+def _judged(rewards: Tensor) -> torch.dtype:
+    """Half precision meets no useful tol, so it is held to it only as far as float32."""
+    return torch.float64 if rewards.dtype is torch.float64 else torch.float32
+
+
+def _is_plainly_within(found: Found, rewards: Tensor, task: Task) -> bool:
+    """Whether the worst of each measure would do. Python's floats settle that sooner than tensors."""
+    if not rewards.numel():
+        return False
+    worst = (found.measures.flatten(0, -2).amax(0) if rewards.ndim > 2 else found.measures).tolist()
+    (excess, gap), size, result = (
+        _excess_and_gap(worst, rewards.shape[-1], task),
+        worst[1],
+        torch.finfo(_judged(rewards)),
+    )
+    return bool(
+        gap > 0
+        and size < result.max
+        and excess / gap + result.eps * (size + result.tiny) < (task.tol or math.inf)
+    )
+
+
+def _certified(model: Tensor, rewards: Tensor, found: Found, task: Task) -> tuple[Tensor, Tensor, Tensor]:
+    """Float64 values, their policy and the bound after rounding, by a second search if one is too few."""
+    values, judged, tol = found.values, _judged(rewards), task.tol or math.inf
+    excess, gap = _excess_and_gap(found.measures.unbind(-1), rewards.shape[-1], task)
+    _refuse_unsound(found, gap, task.gamma, judged)
+    bound = excess / gap
+    if (bound + _rounding(values, judged) > tol).any():
         # The advantages are the rewards of an MDP whose optimal values are just what these lack.
-        advantages, slack = _advantages(model, paid.double(), values, gamma)
-        found = operator.search(model, advantages, gamma, goal / 1024, direct, alpha)
+        advantages, slack = _advantages(model, rewards.double(), values, task.gamma)
+        slack = slack.where(found.measures[..., 2] < MAX_MASS, math.inf)
+        found = operator.search(
+            model, advantages, task.gamma, tol * (1 - task.gamma) / 1024, task.direct, task.alpha
+        )
+        excess, gap = _excess_and_gap(found.measures.unbind(-1), rewards.shape[-1], task)
         values = values + found.values
-        bound = (_residual_bound(model, found, paid.shape[-1], alpha) + slack) / gap + EPSILON * _size(values)
-        total = _after_rounding(values, bound, judged)
-        if not (total <= limit).all():
+        bound = (excess + slack) / gap.clamp(min=0) + EPSILON * _size(values)
+        if not (worst := (bound + _rounding(values, judged)).max()) <= tol:
             advice = "" if judged is torch.float64 else ", or float64 rewards"
             raise ValueError(
                 f"cannot certify tol={tol}: in {judged}, values as large as {_size(values).max():.3g} are "
-                f"certain only to {total.max():.3g}. Pass a larger tol{advice}"
+                f"certain only to {worst:.3g}. Pass a larger tol{advice}"
             )
-    if judged is not rewards.dtype:
-        total = _after_rounding(values, bound, rewards.dtype)
-    if tracked:
-        values = _with_derivatives(values, transitions, rewards, gamma, alpha)
-    return Solved(values.to(rewards.dtype), found.policy, total)
+    return values, found.policy, bound + _rounding(values, rewards.dtype)
 
 
 def _size(values: Tensor) -> Tensor:
     return values.abs().amax(-1)
 
 
-def _gap(model: Tensor, found: Found, gamma: float) -> Tensor:
-    """At most 1 less the factor by which a backup contracts. Rounded rows may sum to over 1."""
-    gap = 1 - found.mass * (gamma * (1 + (models.longest_row(model) + 4) * EPSILON))
-    return gap.where(found.mass < MAX_MASS, 0)
+def _rounding(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return _size(values.to(dtype) - values)
 
 
-def _residual_bound(model: Tensor, found: Found, n_actions: int, alpha: float) -> Tensor:
-    """The most that the true residual can be.
-
-    Rewards do not enter: rounding changes each Q in proportion to it, and only the largest Q matters.
-    """
-    rounding = (models.longest_row(model) + 32) * EPSILON
-    entropy = alpha * (n_actions + 32) * EPSILON * (1 + math.log(n_actions))
-    return found.residual + rounding * (_size(found.values) + found.residual) + (entropy + 1e-300)
-
-
-def _after_rounding(values: Tensor, bound: Tensor, dtype: torch.dtype) -> Tensor:
-    return bound if dtype is torch.float64 else bound + _size(values.to(dtype) - values)
-
-
-def _refuse_unsound(found: Found, gap: Tensor, gamma: float, total: Tensor, dtype: torch.dtype) -> None:
-    if not (found.residual.isfinite() & found.mass.isfinite()).all():
+def _refuse_unsound(found: Found, gap: Tensor, gamma: float, dtype: torch.dtype) -> None:
+    _, size, mass, _ = found.measures.unbind(-1)
+    if not found.measures.isfinite().all():
         raise ValueError("the values are not finite: look for NaN or infinity in transitions and rewards")
     if not (gap > 0).all():
         raise ValueError(
-            f"a row of transitions sums to {found.mass.max():.17g} in magnitude, so at gamma={gamma} "
+            f"a row of transitions sums to {mass.max():.17g} in magnitude, so at gamma={gamma} "
             "the values need not be finite"
         )
-    if not total.isfinite().all():
-        raise ValueError(f"values as large as {_size(found.values).max():.3g} overflow {dtype}")
+    if not size.to(dtype).isfinite().all():
+        raise ValueError(f"values as large as {size.max():.3g} overflow {dtype}")
 
 
 def _advantages(model: Tensor, rewards: Tensor, values: Tensor, gamma: float) -> tuple[Tensor, Tensor]:

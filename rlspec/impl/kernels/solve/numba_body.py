@@ -1,4 +1,4 @@
-"""Small MDPs on the CPU, in float64, each solved from start to end while it is in the cache."""
+"""Dense MDPs on the CPU, in float64, each solved from start to end while it is in the cache."""
 
 # Numba's decorators have no static types.
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
@@ -6,105 +6,124 @@
 import numpy as np
 from numba import njit
 
-from rlspec.impl.kernels.simd import WIDTH, load, spread, store
+from rlspec.impl.kernels.simd import WIDTH
+from rlspec.impl.kernels.simd_across import vectors
+from rlspec.impl.kernels.solve.numba_algebra import (
+    back_up,
+    eliminate,
+    inner,
+    is_listed,
+    list_entries,
+    set_row,
+    weigh,
+)
+from rlspec.impl.kernels.solve.plain import FLOOR, MAX_KERNEL_SOLVE
 
-# Sums may be regrouped, which the error bound allows for. NaN and infinity keep their meaning.
-_summing = njit(fastmath={"reassoc", "contract"}, error_model="numpy", forceinline=True)
-_inner = njit(error_model="numpy")
+# From this many states, a matrix with one entry in so many is worth listing.
+MIN_LISTED_STATES, MIN_SPARSITY = 96, 12
+
 _entry = njit(cache=True, nogil=True, error_model="numpy")
 
 
 @_entry
-def policy_values(transitions, rewards, policy, gamma, values, system, first, last):
+def policy_values(transitions, rewards, policy, gamma, values, first, last):
     """Fill `values` [B,S] from `first` to `last`. `transitions` is [B,S*A,S], and the others [B,S*A]."""
-    n_states = values.shape[1]
-    n_actions = rewards.shape[1] // n_states
-    for mdp in range(first, last):
-        for state in range(n_states):
-            paid = 0.0
-            system[state] = 0
-            for pair in range(state * n_actions, (state + 1) * n_actions):
-                weight = np.float64(policy[mdp, pair])
-                paid += weight * rewards[mdp, pair]
-                for to in range(n_states):
-                    system[state, to] -= gamma * weight * transitions[mdp, pair, to]
-            system[state, state] += 1
-            values[mdp, state] = paid
-        _eliminate(system, values[mdp])
+    _evaluate(transitions, rewards, policy, gamma, values, _room_for_system(values.shape[1]), first, last)
 
 
 @_entry
-def search(
-    transitions, rewards, gamma, goal, floor, direct, values, policy, residual, mass, system, first, last
-):
-    """`plain.search`, for the MDPs from `first` to `last`."""
-    masses, spare = np.empty(rewards.shape[1]), np.empty(values.shape[1])
-    record = np.empty_like(spare)
+def search(transitions, rewards, gamma, goal, direct, values, policy, measures, first, last):
+    """`plain.search`, except that an MDP too large for `eliminate` is left as it is when it needs a solve."""
+    n_pairs, size = transitions.shape[1:]
+    room = n_pairs * size // MIN_SPARSITY if size >= MIN_LISTED_STATES else 0
+    entries = np.empty(n_pairs + 1, np.int64), np.empty(room, np.uint32), np.empty(room)
+    by_pair = np.arange(n_pairs).view(np.uint64), np.empty(n_pairs), np.empty(n_pairs)
+    by_state = np.empty(size, np.uint64), np.empty(size), np.empty(size)
+    system = _room_for_system(size if size <= MAX_KERNEL_SOLVE else 0)
     for mdp in range(first, last):
-        mass[mdp] = _weigh(transitions[mdp], rewards[mdp], masses)
-        residual[mdp] = _search(
-            transitions[mdp], rewards[mdp], gamma, goal, floor, direct, gamma * mass[mdp] < 1,
-            masses, values[mdp], policy[mdp], spare, record, system,
-        )  # fmt: skip
+        model = transitions[mdp], *entries
+        measures[mdp, 0], measures[mdp, 1], measures[mdp, 2], measures[mdp, 3] = _search(
+            model, rewards[mdp], gamma, goal, direct, values[mdp], by_pair, by_state, system
+        )
+        for state in range(size):
+            policy[mdp, state] = np.int64(by_state[0][state]) - state * (n_pairs // size)
 
 
-@_inner
-def _search(
-    model, rewards, gamma, goal, floor, direct, contracts, masses, values, policy, spare, record, system
-):
-    n_states = len(values)
-    n_actions = len(rewards) // n_states
-    for state in range(n_states):
-        values[state], record[state], policy[state] = -np.inf, -np.inf, 0
-        for pair in range(state * n_actions, (state + 1) * n_actions):
-            values[state] = max(values[state], rewards[pair])
-    rounds, idle, solving, last, least = 0, 0, False, np.inf, np.inf
+@njit
+def _room_for_system(size):
+    blocks = -(-size // WIDTH)
+    return vectors(size * blocks, np.float64)[: size * blocks].reshape(size, blocks * WIDTH)
+
+
+@inner
+def _evaluate(transitions, rewards, policy, gamma, values, system, first, last):
+    n_actions = rewards.shape[1] // len(system)
+    for mdp in range(first, last):
+        for state in range(len(system)):
+            pair, paid = state * n_actions, 0.0
+            weights = policy[mdp, pair : pair + n_actions]
+            set_row(system, state, transitions[mdp], pair, weights, -gamma)
+            for action in range(n_actions):
+                paid += np.float64(weights[action]) * rewards[mdp, pair + action]
+            values[mdp, state] = paid
+        eliminate(system, values[mdp])
+
+
+@inner
+def _search(model, rewards, gamma, goal, direct, values, by_pair, by_state, system):
+    """Returns the measures that `plain.Found` lists."""
+    (pairs, masses, q), (chosen, best, record), size = by_pair, by_state, len(values)
+    list_entries(model)
+    terms, mass = weigh(model, masses), 0.0
+    for pair in pairs:
+        mass, q[pair] = max(mass, masses[pair] if rewards[pair] > -np.inf else 0), rewards[pair]
+    for state in range(size):
+        values[state], record[state] = 0, -np.inf
+    _choose(q, values, chosen, values)
+    # What a linear solve costs in rounds of sweeps, from the cycles that each takes.
+    sweeps, row_cycles = min(2 + size // 16, 8), 4 + (2 * terms if is_listed(model) else size // 8)
+    worth = 1 + size**3 // (16 * row_cycles * (len(pairs) + sweeps * size))
+    rounds, idle, solved, last, least = 0, 0, False, np.inf, np.inf
     while True:
-        residual, size = _back_up(model, rewards, gamma, values, policy, spare)
-        enough = max(goal, floor * size)
-        if not (contracts and enough < residual < np.inf) or (solving and not _raises(record, values)):
-            return residual
+        back_up(model, rewards, gamma, values, pairs, q)
+        residual, largest = _choose(q, values, chosen, best)
+        enough = max(goal, FLOOR * largest)
         rounds, idle, least = rounds + 1, 0 if residual < least else idle + 1, min(least, residual)
-        if idle > n_states * n_actions + 1 / (1 - gamma):
-            return residual
-        solving = direct and (solving or residual * (residual / last) ** 2 > enough)
-        last = residual
-        if solving:
-            for state in range(n_states):
-                pair = state * n_actions + policy[state]
-                for to in range(n_states):
-                    system[state, to] = -gamma * model[pair, to]
-                system[state, state] += 1
-                values[state] = rewards[pair]
-            _eliminate(system, values)
+        is_slow = direct and rounds > worth and residual * (residual / last) ** (worth + 1) > enough
+        if (
+            not (gamma * mass < 1 and enough < residual < np.inf)
+            or (not _raises(record, values) if solved else idle > size + 1 / (1 - gamma))
+            or (is_slow and size > MAX_KERNEL_SOLVE)
+        ):
+            return residual, largest, mass, float(terms)
+        last, solved = residual, solved or is_slow
+        if solved:
+            for state in range(size):
+                set_row(system, state, model[0], np.int64(chosen[state]), (1.0,), -gamma)
+                values[state] = rewards[chosen[state]]
+            eliminate(system, values)
         else:
-            sweeps = 2 + n_states // 16 if direct else min(4 * rounds, 32)
-            _sweep(model, rewards, gamma, masses, policy, sweeps, enough / 4, values, spare)
+            count = sweeps if direct else min(4 * rounds, 16)
+            _sweep(model, rewards, gamma, masses, chosen, count, enough / 4, values, best)
 
 
-@_summing
-def _weigh(model, rewards, masses):
-    """Fill `masses` with the rows' sums. Returns the largest of an action that is available."""
-    largest = 0.0
-    for pair in range(len(model)):
-        total = 0.0
-        for to in range(model.shape[1]):
-            total += abs(np.float64(model[pair, to]))
-        masses[pair] = total
-        if rewards[pair] > -np.inf:
-            largest = max(largest, total)
-    return largest
+@inner
+def _choose(q, values, chosen, best):
+    """Fill in each state's best pair and Q. Returns the residual or NaN, and the largest value."""
+    n_actions = np.uint64(len(q) // len(values))
+    residual, largest, is_nan = 0.0, 0.0, False
+    for state in range(np.uint64(len(values))):
+        value, top, choice = values[state], -np.inf, state * n_actions
+        for pair in range(state * n_actions, state * n_actions + n_actions):
+            is_nan |= np.isnan(q[pair] - value)
+            choice = pair if q[pair] > top else choice
+            top = max(top, q[pair])
+        best[state], chosen[state] = top, choice
+        residual, largest = max(residual, abs(top - value)), max(largest, abs(value))
+    return np.nan if is_nan else residual, largest
 
 
-@_summing
-def _expected(model, pair, values):
-    total = 0.0
-    for to in range(len(values)):
-        total += model[pair, to] * values[to]
-    return total
-
-
-@_inner
+@inner
 def _raises(record, values):
     """Whether `values` set a new `record` in any state."""
     raised = False
@@ -114,61 +133,22 @@ def _raises(record, values):
     return raised
 
 
-@_inner
-def _back_up(model, rewards, gamma, values, policy, best):
-    """Fill `policy` and `best`. Returns the residual or NaN, and the largest value."""
-    n_actions = len(rewards) // len(values)
-    residual, size, is_nan = 0.0, 0.0, False
-    for state in range(len(values)):
-        top, choice = -np.inf, 0
-        for action in range(n_actions):
-            pair = state * n_actions + action
-            q = rewards[pair] + gamma * _expected(model, pair, values)
-            is_nan |= np.isnan(q - values[state])
-            choice = action if q > top else choice
-            top = max(top, q)
-        best[state], policy[state] = top, choice
-        residual, size = max(residual, abs(top - values[state])), max(size, abs(values[state]))
-    return np.nan if is_nan else residual, size
-
-
-@_inner
-def _sweep(model, rewards, gamma, masses, policy, count, enough, values, swept):
+@inner
+def _sweep(model, rewards, gamma, masses, chosen, count, enough, values, swept):
     """From the backup `swept`, sweep until changes span only `enough`. It ends as `plain._shifted` does."""
-    n_actions = len(rewards) // len(values)
+    low = high = 0.0
     for _ in range(count):
         for state in range(len(values)):
             values[state] = swept[state]
+        back_up(model, rewards, gamma, values, chosen, swept)
         low, high = np.inf, -np.inf
         for state in range(len(values)):
-            pair = state * n_actions + policy[state]
-            swept[state] = rewards[pair] + gamma * _expected(model, pair, values)
             low, high = min(low, swept[state] - values[state]), max(high, swept[state] - values[state])
         if high - low <= enough:
             break
     shift = np.inf if low > 0 or high < 0 else 0.0
     for state in range(len(values) if shift else 0):
-        leak = 1 - gamma * masses[state * n_actions + policy[state]]
-        shift = min(shift, (swept[state] - values[state]) / leak)
+        shift = min(shift, (swept[state] - values[state]) / (1 - gamma * masses[chosen[state]]))
     for state in range(len(values)):
-        leak = 1 - gamma * masses[state * n_actions + policy[state]]
+        leak = 1 - gamma * masses[chosen[state]]
         values[state] += shift + (swept[state] - values[state] - leak * shift) / 2
-
-
-@_summing
-def _eliminate(system, values):
-    """Solve in place. Rows are padded to whole vectors, and diagonal dominance spares pivoting."""
-    size, width = system.shape
-    address, like, end = np.int64(system.ctypes.data), spread(0.0), 1 << 62
-    for pivot in range(size):
-        inverse, paid, first = 1 / system[pivot, pivot], values[pivot], (pivot + 1) // WIDTH * WIDTH
-        for row in range(pivot + 1, size):
-            factor = system[row, pivot] * inverse
-            values[row] -= factor * paid
-            for column in range(first, width, WIDTH):
-                above, at = load(address, like, pivot * width + column, end), row * width + column
-                store(address, load(address, like, at, end) - factor * above, at, end)
-    for pivot in range(size - 1, -1, -1):
-        value = values[pivot] = values[pivot] / system[pivot, pivot]
-        for row in range(pivot):
-            values[row] -= system[row, pivot] * value

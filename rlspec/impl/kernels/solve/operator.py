@@ -5,17 +5,14 @@ from torch import Tensor
 
 from rlspec.impl.kernels.eager import is_transformed
 from rlspec.impl.kernels.solve import models, plain
-from rlspec.impl.kernels.solve.plain import Found
+from rlspec.impl.kernels.solve.plain import MAX_KERNEL_SOLVE, NEAR_FLOOR, Found
 from rlspec.impl.precision import widened
-
-# Beyond this, an MDP outgrows the cache, and LAPACK's blocked solve wins.
-MAX_KERNEL_STATES = 160
 
 _LIBRARY = torch.library.Library("rlspec", "FRAGMENT")
 _LIBRARY.define("policy_values(Tensor transitions, Tensor rewards, Tensor policy, float gamma) -> Tensor")
 _LIBRARY.define(
     "search(Tensor transitions, Tensor rewards, float gamma, float goal, bool direct) "
-    "-> (Tensor, Tensor, Tensor, Tensor)"
+    "-> (Tensor, Tensor, Tensor)"
 )
 
 
@@ -26,7 +23,7 @@ def is_tracked(*arrays: Tensor) -> bool:
 
 def policy_values(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: float) -> Tensor:
     """V of a policy in a dense MDP, in float32 or better."""
-    if _suits_kernel(transitions, rewards, policy):
+    if transitions.shape[-1] <= MAX_KERNEL_SOLVE and _suits_kernel(transitions, rewards, policy):
         values: Tensor = torch.ops.rlspec.policy_values.default(transitions, rewards, policy, gamma)
         return values
     policy = widened(policy)
@@ -35,7 +32,7 @@ def policy_values(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: f
 
 def discounted_sum(chain: Tensor, rewards: Tensor, gamma: float) -> Tensor:
     """The x with x = rewards + gamma chain x, for gamma < 1."""
-    if not _suits_kernel(chain, rewards):
+    if chain.shape[-1] > MAX_KERNEL_SOLVE or not _suits_kernel(chain, rewards):
         return plain.discounted_sum(chain, rewards, gamma)
     paid = rewards[..., None].to(chain.dtype)
     return policy_values(chain[..., None, :], paid, torch.ones_like(paid), gamma).to(chain.dtype)
@@ -45,11 +42,17 @@ def search(
     transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
 ) -> Found:
     """See `plain.search`. Sparse transitions come prepared."""
+    stalled = None
     if not alpha and _suits_kernel(transitions, rewards):
-        return Found(*torch.ops.rlspec.search.default(transitions, rewards, gamma, goal, direct))
-    return plain.search(
-        models.prepared(transitions, torch.float64), rewards.double(), gamma, goal, direct, alpha
-    )
+        found = Found(*torch.ops.rlspec.search.default(transitions, rewards, gamma, goal, direct))
+        if not direct or transitions.shape[-1] <= MAX_KERNEL_SOLVE:
+            return found
+        residual, size, _, _ = found.measures.unbind(-1)
+        if not (residual > (NEAR_FLOOR * size).clamp(min=goal)).any():
+            return found
+        stalled = found.values
+    model = models.prepared(transitions, torch.float64)
+    return plain.search(model, rewards.double(), gamma, goal, direct, alpha, stalled)
 
 
 def _suits_kernel(model: Tensor, *others: Tensor) -> bool:
@@ -58,8 +61,7 @@ def _suits_kernel(model: Tensor, *others: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and model.is_cpu
         and not models.is_sparse(model)
-        and 0 < model.shape[-1] <= MAX_KERNEL_STATES
-        and model.shape[-2] > 0
+        and model.numel() > 0
         and not is_tracked(model, *others)
     )
 
@@ -90,5 +92,4 @@ def _found_like(
     transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool
 ) -> tuple[Tensor, ...]:
     values = rewards.new_empty(rewards.shape[:-1], dtype=torch.float64)
-    by_mdp = (values.new_empty(rewards.shape[:-2]) for _ in range(2))
-    return values, torch.empty_like(values, dtype=torch.int64), *by_mdp
+    return values, torch.empty_like(values, dtype=torch.int64), values.new_empty((*rewards.shape[:-2], 4))

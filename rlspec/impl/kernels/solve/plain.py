@@ -16,17 +16,21 @@ from rlspec.impl.kernels.solve import models
 FLOOR, NEAR_FLOOR = 2.0**-50, 2.0**-44
 # Up to this many states, a linear solve costs no more than a round of sweeps.
 MAX_STATES_SOLVED_AT_ONCE = 32
+# Beyond this many, LAPACK's blocked solve beats the CPU kernel's.
+MAX_KERNEL_SOLVE = 256
 CHAIN_SWEEPS = 8
 SPARSE_SWEEPS = 16
 
 
 class Found(NamedTuple):
-    """Float64 values [..., S], greedy actions, and for each MDP its residual and its largest row sum."""
+    """Float64 values [..., S], greedy actions, and four measures [..., 4] of each MDP.
+
+    They are its residual, largest value and largest row sum, and the most additions a term went through.
+    """
 
     values: Tensor
     policy: Tensor
-    residual: Tensor
-    mass: Tensor
+    measures: Tensor
 
 
 def discounted_sum(chain: Tensor, rewards: Tensor, gamma: float) -> Tensor:
@@ -37,15 +41,28 @@ def discounted_sum(chain: Tensor, rewards: Tensor, gamma: float) -> Tensor:
     return values[..., 0]
 
 
-def search(model: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float) -> Found:
-    """Go on until each residual is within `goal`, is rounding, or stops falling. Soft if alpha > 0."""
-    values, n_states = _backed_up(rewards, alpha), rewards.shape[-2]
+def search(
+    model: Tensor,
+    rewards: Tensor,
+    gamma: float,
+    goal: float,
+    direct: bool,
+    alpha: float,
+    stalled: Tensor | None = None,
+) -> Found:
+    """Go on until each residual is within `goal`, is rounding, or stops falling. Soft if alpha > 0.
+
+    `stalled` are values on which sweeps have already given up.
+    """
+    values, n_states = _backed_up(rewards, alpha) if stalled is None else stalled, rewards.shape[-2]
     masses = _masses(model, values)
     mass = masses.where(rewards > -math.inf, 0).amax((-2, -1))
     direct, leaks, contracts = direct and not models.is_sparse(model), 1 - gamma * masses, gamma * mass < 1
     last = least = torch.full_like(mass, math.inf)
-    record, idle = torch.full_like(values, -math.inf), 0
-    solving, solved = direct and n_states <= MAX_STATES_SOLVED_AT_ONCE, False
+    record, rounds, idle = torch.full_like(values, -math.inf), 0, 0
+    solving, solved = direct and (n_states <= MAX_STATES_SOLVED_AT_ONCE or stalled is not None), False
+    # A linear solve costs about this many rounds of sweeps.
+    worth = 1 + n_states // 64
     while True:
         q = models.q_values(model, rewards, values, gamma)
         best = _backed_up(q, alpha)
@@ -53,18 +70,18 @@ def search(model: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bo
         size = values.abs().amax(-1) + alpha
         enough = (FLOOR * size).clamp(min=goal)
         pending = contracts & (residual > enough) & (residual < math.inf)
-        # A linear solve costs about as many rounds of sweeps as this exponent.
-        is_slow = residual * (residual / last) ** (2 + n_states // 128) > enough
+        is_slow = residual * (residual / last) ** (worth + 1) > enough
         # Solved values only rise, so a step that sets no record is rounding, and may cycle among ties.
         gains = (values > record).any(-1) if solved else residual < least
         flags = torch.stack([pending, is_slow, gains, residual > NEAR_FLOOR * size]) & pending
         any_pending, any_slow, any_gains, any_far = flags.view(4, pending.numel()).any(-1).tolist()
-        idle = 0 if any_gains else idle + 1
+        rounds, idle = rounds + 1, 0 if any_gains else idle + 1
         patience = 0 if solved else n_states + 1 / (1 - gamma) if any_far else 4
         if not any_pending or idle > patience:
-            return Found(values, q.argmax(-1), residual, mass)
+            terms = torch.zeros_like(mass) + models.longest_row(model)
+            return Found(values, q.argmax(-1), torch.stack([residual, size, mass, terms], -1))
         last, least = residual, torch.minimum(least, residual)
-        solving = solving or (direct and any_slow)
+        solving = solving or (direct and any_slow and rounds > worth)
         if solving:
             record = torch.maximum(record, values) if solved else record
             values, solved = greedy_values(model, rewards, q, gamma, alpha), True
