@@ -65,7 +65,7 @@ class _Search:
         self.policy, self.order = np.zeros(size, np.uint32), np.arange(size, dtype=np.uint32)
         room = min(len(problem.rows.targets), size * problem.terms)
         self.chain = np.zeros(size + 1, np.uint32), np.empty(room, np.uint32), np.empty(room), np.empty(size)
-        self.in_place = self.stalled = self.solved = False
+        self.in_place = self.stalled = self.leapt = self.solved = False
         # Work is counted in rounds of Jacobi sweeps. On a grid, factorising costs about `patience` of them.
         self.spent, self.patience = 0, EASY_ROUNDS + 1.5 * math.sqrt(size)
         self.last_residual = math.inf
@@ -107,7 +107,8 @@ class _Search:
         """Whether it has come to rest, or stays put, which Gauss-Seidel sums at once."""
         state, (offsets, targets, _) = int(self.values.argmax()), self.problem.rows
         pair = state * self.q.shape[1] + int(self.policy[state])
-        at_rest = not self.gain and abs(self.best[state] - self.values[state]) < residual / 20
+        # After a leap it may rest by chance.
+        at_rest = not (self.gain or self.leapt) and abs(self.best[state] - self.values[state]) < residual / 20
         return bool(at_rest or (targets[offsets[pair] : offsets[pair + 1]] == state).all())
 
     def _jacobi(self, span: float, goal: float) -> None:
@@ -134,10 +135,10 @@ class _Search:
         first, start = self.values - start, self.values.copy()
         self._sweep(PAIRS // 2)
         second, peak = self.values - start, abs(first).argmax()
-        if abs(second[peak]) < abs(first[peak]):
-            ratio = second[peak] / first[peak]
-            if magnitude(second - ratio * first) < (1 - ratio) * abs(second[peak]) / 2:
-                self.values += ratio / (1 - ratio) * second
+        ratio = second[peak] / first[peak] if abs(second[peak]) < abs(first[peak]) else 1
+        self.leapt = magnitude(second - ratio * first) < (1 - ratio) * abs(second[peak]) / 2
+        if self.leapt:
+            self.values += ratio / (1 - ratio) * second
 
     def _follow(self) -> None:
         self.problem.run(
