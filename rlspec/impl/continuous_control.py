@@ -7,13 +7,14 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from rlspec.impl.policy_gradient import expectation, gaussian_log_prob
+from rlspec.impl.policy_gradient import expectation, gaussian_log_prob, log_policy
 from rlspec.impl.precision import widened
+from rlspec.impl.q_learning import bootstrapped
 from rlspec.impl.validation import (
     check_alike,
     check_axes,
-    check_flags,
     check_floating,
     check_range,
     check_rows,
@@ -39,24 +40,16 @@ __all__ = [
 _DOUBLINGS = 40
 
 
-def _target(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
-    check_flags(terminated=terminated)
-    check_same_shape(rewards=rewards, terminated=terminated)
-    check_range("gamma", gamma, 0, 1)
-    after = widened(next_values.detach()).masked_fill(terminated, 0)
-    return widened(rewards.detach()).add(after, alpha=gamma).to(rewards.dtype)
-
-
 def ddpg_target(rewards: Tensor, next_q: Tensor, terminated: Tensor, gamma: float) -> Tensor:
     """rewards + gamma next_q, where `next_q` is the target critic at the target actor's action."""
     check_alike(rewards=rewards, next_q=next_q)
-    return _target(rewards, next_q, terminated, gamma)
+    return bootstrapped(rewards, next_q, terminated, gamma)
 
 
 def td3_target(rewards: Tensor, next_q1: Tensor, next_q2: Tensor, terminated: Tensor, gamma: float) -> Tensor:
     """rewards + gamma min(next_q1, next_q2)."""
     check_alike(rewards=rewards, next_q1=next_q1, next_q2=next_q2)
-    return _target(rewards, torch.minimum(next_q1, next_q2), terminated, gamma)
+    return bootstrapped(rewards, torch.minimum(next_q1, next_q2), terminated, gamma)
 
 
 def sac_target(
@@ -72,7 +65,7 @@ def sac_target(
     check_alike(rewards=rewards, next_q1=next_q1, next_q2=next_q2, next_log_probs=next_log_probs)
     check_range("alpha", alpha, 0)
     soft = widened(torch.minimum(next_q1, next_q2)).sub(widened(next_log_probs), alpha=alpha)
-    return _target(rewards, soft, terminated, gamma)
+    return bootstrapped(rewards, soft, terminated, gamma).to(rewards.dtype)
 
 
 def ddpg_actor_loss(q: Tensor) -> Tensor:
@@ -106,9 +99,11 @@ def tanh_gaussian_log_prob(pre_tanh: Tensor, mean: Tensor, log_std: Tensor) -> T
     """The log-density of tanh(pre_tanh) under a squashed diagonal Gaussian, however saturated it is."""
     check_rows("D", pre_tanh=pre_tanh, mean=mean, log_std=log_std)
     wide = widened(pre_tanh)
-    # -log(1 - tanh(u)^2) = 2 log cosh(u)
-    log_cosh = torch.logaddexp(wide, -wide).sum(-1) - wide.shape[-1] * math.log(2)
-    return gaussian_log_prob(wide, mean, log_std).add(log_cosh, alpha=2).to(pre_tanh.dtype)
+    # log(1 - tanh(u)^2) = 2 (u - log(1 + exp(2 u)) + log 2). Past the threshold it is straight in float64.
+    slopes = wide.sub(functional.softplus(wide, 2, threshold=40), alpha=2).sum(-1) + wide.shape[
+        -1
+    ] * math.log(2)
+    return gaussian_log_prob(wide, mean, log_std).sub(slopes, alpha=2).to(pre_tanh.dtype)
 
 
 def sac_actor_loss(log_probs: Tensor, q1: Tensor, q2: Tensor, alpha: float) -> Tensor:
@@ -122,7 +117,7 @@ def sac_discrete_actor_loss(logits: Tensor, q1: Tensor, q2: Tensor, alpha: float
     """The mean of E_pi[alpha log pi - min(q1, q2)]. The critics are constant; a logit of -inf is a mask."""
     check_rows("A", logits=logits, q1=q1, q2=q2)
     check_range("alpha", alpha, 0)
-    log_probs = widened(logits).log_softmax(-1)
+    log_probs = log_policy(logits)
     terms = alpha * log_probs - widened(torch.minimum(q1, q2).detach())
     return expectation(log_probs, terms).mean().to(logits.dtype)
 

@@ -1,13 +1,16 @@
-"""Learning from a fixed log."""
+"""Learning from a fixed log. Targets carry no gradient."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rlspec.impl.dynamic_programming import policy_values, q_values
 from rlspec.impl.kernels.solve.operator import discounted_sum
+from rlspec.impl.policy_gradient import log_policy
 from rlspec.impl.precision import widened
+from rlspec.impl.q_learning import bootstrapped
 from rlspec.impl.validation import (
     check_alike,
     check_axes,
@@ -49,7 +52,7 @@ def expectile(samples: Tensor, weights: Tensor, tau: float) -> Tensor:
     terms = torch.stack([mass * ordered, mass])
     # Each side is summed from its own end: a total less a prefix would cancel.
     above = terms.flip(-1).cumsum(-1).flip(-1)
-    below = torch.nn.functional.pad(terms[..., :-1].cumsum(-1), (1, 0))
+    below = functional.pad(terms[..., :-1].cumsum(-1), (1, 0))
     moments, masses = tau * above + (1 - tau) * below
     # Of all ways to split the samples in two, the true one tilts the mean furthest.
     means: Tensor = moments / masses
@@ -60,9 +63,10 @@ def expectile_loss(values: Tensor, targets: Tensor, tau: float) -> Tensor:
     """The mean of |tau - [u < 0]| u^2 with u = targets - values. The targets are held constant."""
     check_alike(values=values, targets=targets)
     check_range("tau", tau, 0, 1, open_low=True, open_high=True)
-    gap = widened(targets.detach()) - widened(values)
-    squares = gap.square()
-    return torch.where(gap < 0, (1 - tau) * squares, tau * squares).mean().to(values.dtype)
+    gap, heavier = widened(targets.detach()) - widened(values), max(tau, 1 - tau)
+    # The lighter side is shrunk before squaring: far quicker on a CPU than a comparison and `where`.
+    leaning = functional.leaky_relu(gap if tau >= 0.5 else -gap, math.sqrt(min(tau, 1 - tau) / heavier))
+    return (heavier * leaning.square().mean()).to(values.dtype)
 
 
 def iql_value_loss(values: Tensor, q1: Tensor, q2: Tensor, tau: float) -> Tensor:
@@ -76,17 +80,10 @@ def _check_counts(counts: Tensor) -> None:
         raise ValueError(f"counts must be a tensor, got {type(counts).__name__}")
 
 
-def _targets(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
-    check_flags(terminated=terminated)
-    check_same_shape(rewards=rewards, terminated=terminated)
-    check_range("gamma", gamma, 0, 1)
-    return widened(rewards) + gamma * widened(next_values).masked_fill(terminated, 0)
-
-
 def iql_q_loss(q: Tensor, rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
     """One critic's mean squared error against r + gamma V(s'), which is held constant."""
     check_alike(q=q, rewards=rewards, next_values=next_values)
-    targets = _targets(rewards, next_values, terminated, gamma).detach()
+    targets = bootstrapped(rewards, widened(next_values), terminated, gamma)
     return (widened(q) - targets).square().mean().to(q.dtype)
 
 
@@ -104,7 +101,7 @@ def cql_penalty(q: Tensor, actions: Tensor) -> Tensor:
     check_floating(q=q)
     check_indices(actions=actions)
     check_axes(q=(q, "... A"), actions=(actions, "..."))
-    return -widened(q).log_softmax(-1).gather(-1, actions.long()[..., None]).mean().to(q.dtype)
+    return -log_policy(q).gather(-1, actions.long()[..., None]).mean().to(q.dtype)
 
 
 def td3_bc_loss(q: Tensor, actions: Tensor, logged_actions: Tensor, alpha: float) -> Tensor:
@@ -138,14 +135,14 @@ def bcq_target(
     check_axes(rewards=(rewards, "..."), next_q1=(next_q1, "... N"), next_q2=(next_q2, "... N"))
     check_range("lam", lam, 0, 1)
     low, high = widened(torch.minimum(next_q1, next_q2)), widened(torch.maximum(next_q1, next_q2))
-    return _targets(rewards, high.lerp(low, lam).amax(-1), terminated, gamma).to(rewards.dtype)
+    return bootstrapped(rewards, high.lerp(low, lam).amax(-1), terminated, gamma).to(rewards.dtype)
 
 
 def offline_backup_naive(rewards: Tensor, next_q: Tensor, terminated: Tensor, gamma: float) -> Tensor:
     """Q-learning's target, with the max over all actions, logged or not."""
     check_floating(rewards=rewards, next_q=next_q)
     check_axes(rewards=(rewards, "..."), next_q=(next_q, "... A"))
-    return _targets(rewards, next_q.amax(-1), terminated, gamma).to(rewards.dtype)
+    return bootstrapped(rewards, next_q.amax(-1), terminated, gamma).to(rewards.dtype)
 
 
 def offline_backup_seen(
@@ -244,12 +241,18 @@ def importance_sampling_value(
     check_flags(terminated=terminated, truncated=truncated)
     check_same_shape(rewards=rewards, log_ratios=log_ratios, terminated=terminated, truncated=truncated)
     check_range("gamma", gamma, 0, 1)
-    ended = (terminated | truncated).long()
-    padding = ended.cumsum(-1) > ended
+    ended = terminated | truncated
+    padding = ended.cumsum(-1, dtype=torch.int32) > ended
     steps = torch.arange(rewards.shape[-1], dtype=torch.float64, device=rewards.device)
     # The discount joins the exponent, so that a huge ratio and a tiny discount can cancel.
-    exponents = log_ratios.double().masked_fill(padding, -math.inf).cumsum(-1) + steps.xlogy(gamma)
-    return (exponents.exp() * rewards.masked_fill(padding, 0)).sum(-1).mean().to(rewards.dtype)
+    exponents = log_ratios.cumsum(-1, dtype=torch.float64) + steps.xlogy(gamma)
+    # Padding is given an exponent of 0, since exp is many times slower where it underflows.
+    return (
+        (exponents.masked_fill(padding, 0).exp() * rewards.masked_fill(padding, 0))
+        .sum(-1)
+        .mean()
+        .to(rewards.dtype)
+    )
 
 
 def fitted_q_evaluation(
@@ -278,5 +281,5 @@ def fitted_q_evaluation(
     chosen = shares * policy.flatten(-2).gather(-1, pairs)
     chain = _tally(_cells(states, reached, n_states, n_states), chosen * ~terminated, n_states, n_states)
     values = discounted_sum(chain, _tally(states.long(), chosen * paid, n_states), gamma)
-    targets = _targets(paid, values.gather(-1, reached), terminated, gamma)
+    targets = paid + gamma * values.gather(-1, reached).masked_fill(terminated, 0)
     return _tally(pairs, shares * targets, n_states, n_actions).to(rewards.dtype)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rlspec.impl.precision import widened
 from rlspec.impl.validation import (
@@ -40,11 +41,27 @@ __all__ = [
 Product = Callable[[Tensor], Tensor]
 
 _LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
+# On a CPU, torch's softmax takes a row narrower than a vector one entry at a time.
+_VECTOR_WIDTH, _MANY_ENTRIES = 16, 1024
+_LEAST_NORMAL = torch.finfo(torch.float32).tiny
+
+
+def log_policy(logits: Tensor) -> Tensor:
+    """The widened log-softmax along the last axis. Many short rows are taken side by side."""
+    if logits.is_cpu and logits.shape[-1] < _VECTOR_WIDTH and logits.numel() >= _MANY_ENTRIES:
+        return widened(logits).movedim(-1, 0).log_softmax(0).movedim(0, -1)
+    return widened(logits).log_softmax(-1)
+
+
+def _unless_at_most(values: Tensor, keys: Tensor, floor: float) -> Tensor:
+    """where(keys <= floor, 0, values), in one operation that a CPU vectorises, as it does not `where`."""
+    kept: Tensor = torch.ops.aten.threshold_backward.default(values, keys.detach(), floor)
+    return kept
 
 
 def expectation(log_probs: Tensor, terms: Tensor) -> Tensor:
     """The sum of p terms along the last axis. An impossible action adds nothing, to the gradient either."""
-    return (log_probs.exp() * terms.masked_fill(log_probs == -math.inf, 0)).sum(-1)
+    return (log_probs.exp() * _unless_at_most(terms, log_probs, -math.inf)).sum(-1)
 
 
 def reinforce_loss(log_probs: Tensor, returns: Tensor, baselines: Tensor) -> Tensor:
@@ -57,15 +74,15 @@ def reinforce_loss(log_probs: Tensor, returns: Tensor, baselines: Tensor) -> Ten
 def categorical_entropy(logits: Tensor) -> Tensor:
     """The entropy of softmax(logits), in nats. A logit of -inf masks its action."""
     check_rows("A", logits=logits)
-    log_probs = widened(logits).log_softmax(-1)
+    log_probs = log_policy(logits)
     return -expectation(log_probs, log_probs).to(logits.dtype)
 
 
 def categorical_kl(logits: Tensor, other_logits: Tensor) -> Tensor:
     """KL(softmax(logits) || softmax(other_logits)). A logit of -inf masks its action."""
     check_rows("A", logits=logits, other_logits=other_logits)
-    log_probs = widened(logits).log_softmax(-1)
-    return expectation(log_probs, log_probs - widened(other_logits).log_softmax(-1)).to(logits.dtype)
+    log_probs = log_policy(logits)
+    return expectation(log_probs, log_probs - log_policy(other_logits)).to(logits.dtype)
 
 
 def gaussian_entropy(log_std: Tensor) -> Tensor:
@@ -100,9 +117,10 @@ def _clipped_loss(
     check_range("clip", clip, 0, 1, open_high=True)
     log_ratios, gains = widened(log_probs) - widened(old_log_probs.detach()), widened(advantages.detach())
     # Clipped before exp, so that a clipped ratio which would overflow has a gradient of 0 and not NaN.
-    bounded = torch.where(
-        gains < 0, log_ratios.clamp(math.log1p(-clip), most), log_ratios.clamp(max=math.log1p(clip))
-    )
+    # hardtanh's gradient is 0 on a bound, so a `clip` of 0 must leave room for a ratio of exactly 1.
+    falling = functional.hardtanh(log_ratios, min(math.log1p(-clip), -_LEAST_NORMAL), most)
+    rising = functional.hardtanh(log_ratios, -math.inf, max(math.log1p(clip), _LEAST_NORMAL))
+    bounded = _unless_at_most(falling, -gains, 0) + _unless_at_most(rising, gains, 0)
     return -(bounded.exp() * gains).mean().to(log_probs.dtype)
 
 

@@ -53,29 +53,29 @@ def q_learning_update(
 
 def dqn_target(rewards: Tensor, next_q_target: Tensor, terminated: Tensor, gamma: float) -> Tensor:
     """rewards + gamma max(next_q_target), or the reward alone where terminated."""
-    _check_step(rewards, terminated, gamma, next_q_target=next_q_target)
-    return _bootstrapped(rewards, next_q_target.detach().amax(-1), terminated, gamma)
+    _check_step(rewards, next_q_target=next_q_target)
+    return bootstrapped(rewards, next_q_target.amax(-1), terminated, gamma)
 
 
 def double_q_target(
     rewards: Tensor, next_q: Tensor, next_q_target: Tensor, terminated: Tensor, gamma: float
 ) -> Tensor:
     """The one-step target of the action that `next_q` prefers, as `next_q_target` values it."""
-    _check_step(rewards, terminated, gamma, next_q=next_q, next_q_target=next_q_target)
+    _check_step(rewards, next_q=next_q, next_q_target=next_q_target)
     best, greedy = next_q.detach().max(-1)
-    values = torch.where(best.isnan(), math.nan, _taken(next_q_target, greedy))
-    return _bootstrapped(rewards, values, terminated, gamma)
+    values = _taken(next_q_target, greedy).masked_fill(best.isnan(), math.nan)
+    return bootstrapped(rewards, values, terminated, gamma)
 
 
 def masked_dqn_target(
     rewards: Tensor, next_q_target: Tensor, next_mask: Tensor, terminated: Tensor, gamma: float
 ) -> Tensor:
     """`dqn_target` over the actions where `next_mask` is true. A live state with none gives NaN."""
-    _check_step(rewards, terminated, gamma, next_q_target=next_q_target)
+    _check_step(rewards, next_q_target=next_q_target)
     check_flags(next_mask=next_mask)
     check_same_shape(next_q_target=next_q_target, next_mask=next_mask)
     best = torch.where(next_mask, next_q_target.detach(), -math.inf).amax(-1)
-    return _bootstrapped(rewards, torch.where(best > -math.inf, best, math.nan), terminated, gamma)
+    return bootstrapped(rewards, torch.where(best > -math.inf, best, math.nan), terminated, gamma)
 
 
 def masked_double_q_target(
@@ -87,12 +87,12 @@ def masked_double_q_target(
     gamma: float,
 ) -> Tensor:
     """`double_q_target` over the actions where `next_mask` is true. A live state with none gives NaN."""
-    _check_step(rewards, terminated, gamma, next_q=next_q, next_q_target=next_q_target)
+    _check_step(rewards, next_q=next_q, next_q_target=next_q_target)
     check_flags(next_mask=next_mask)
     check_same_shape(next_q=next_q, next_mask=next_mask)
     best, greedy = torch.where(next_mask, next_q.detach(), -math.inf).max(-1)
     values = torch.where(best > -math.inf, _taken(next_q_target, greedy), math.nan)
-    return _bootstrapped(rewards, values, terminated, gamma)
+    return bootstrapped(rewards, values, terminated, gamma)
 
 
 def td_loss(q: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
@@ -201,23 +201,26 @@ def polyak_update(target_params: Tensor, online_params: Tensor, tau: float) -> T
     return old.lerp(online_params.detach().to(old.dtype), tau).to(target_params.dtype)
 
 
-def _check_step(rewards: Tensor, terminated: Tensor, gamma: float, **tables: Tensor) -> None:
+def _check_step(rewards: Tensor, **tables: Tensor) -> None:
     check_floating(rewards=rewards, **tables)
-    check_flags(terminated=terminated)
-    check_same_shape(rewards=rewards, terminated=terminated)
     check_axes(rewards=(rewards, "..."), **{name: (table, "... A") for name, table in tables.items()})
-    check_range("gamma", gamma, 0, 1)
 
 
 def _taken(q: Tensor, actions: Tensor) -> Tensor:
     return q.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
 
 
-def _bootstrapped(rewards: Tensor, values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+def bootstrapped(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+    """Every family's one-step target, without gradient, in the wider of the two dtypes."""
+    check_flags(terminated=terminated)
+    check_same_shape(rewards=rewards, terminated=terminated)
+    check_range("gamma", gamma, 0, 1)
     # Selected, not multiplied: a terminal state's value may be NaN.
-    live = torch.where(terminated, 0, widened(values.detach()))
+    live = widened(next_values.detach()).masked_fill(terminated, 0)
     return (
-        widened(rewards.detach()).add(live, alpha=gamma).to(torch.promote_types(rewards.dtype, values.dtype))
+        widened(rewards.detach())
+        .add(live, alpha=gamma)
+        .to(torch.promote_types(rewards.dtype, next_values.dtype))
     )
 
 

@@ -70,16 +70,21 @@ def grid_cell(descriptors: Tensor, low: Tensor, high: Tensor, bins: int | Sequen
     counts = list(bins) if isinstance(bins, Sequence) else [bins] * len(low)
     if len(counts) != len(low):
         raise ValueError(f"bins has {len(counts)} entries, but descriptors have {len(low)} dimensions")
-    cells = torch.zeros(descriptors.shape[:-1], dtype=torch.int64, device=descriptors.device)
-    offsets, widths = widened(descriptors) - widened(low), widened(high) - widened(low)
-    total = 1
-    for axis, count in enumerate(counts):
+    for count in counts:
         check_count("bins", count)
-        if (total := total * count) >= 2**63:
-            raise ValueError(f"bins={bins} gives more cells than an int64 can number")
-        position = (offsets[..., axis] * count / widths[axis]).clamp(0, count)
-        cells = cells * count + position.long().clamp(0, count - 1)
-    return torch.where(offsets.isnan().any(-1) | ~(widths > 0).all(), -1, cells)
+    if math.prod([int(count) for count in counts]) >= 2**63:
+        raise ValueError(f"bins={bins} gives more cells than an int64 can number")
+    # A tensor made from a list would be a copy from the host, which a CUDA graph cannot hold.
+    sizes = torch.full_like(low, counts[0] if counts else 1, dtype=torch.int64)
+    for axis, count in enumerate(counts):
+        if count != counts[0]:
+            sizes[axis].fill_(count)
+    start = widened(low)
+    offsets, widths = widened(descriptors) - start, widened(high) - start
+    # inf / inf is NaN, and the bound is the largest float32 that converts to an int64.
+    places = (offsets * sizes / widths).nan_to_num(0).clamp(0, 2.0**63 - 2.0**39).long().minimum(sizes - 1)
+    cells = (places * (sizes.prod() // sizes.cumprod(0))).sum(-1)
+    return cells.masked_fill((offsets.isnan() | ~(widths > 0)).any(-1), -1)
 
 
 def cvt_cell(descriptors: Tensor, centroids: Tensor) -> Tensor:

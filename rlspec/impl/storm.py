@@ -138,9 +138,9 @@ class Storm(Optimizer):
             param.sub_(eta.to(param.device) * direction)
 
 
-def _row(table: Tensor, states: Tensor) -> Tensor:
+def _row(table: Tensor, index: Tensor) -> Tensor:
     """table[..., state, :], as [..., 1, A]."""
-    return widened(table.gather(-2, _row_index(table, states)))
+    return widened(table.gather(-2, index))
 
 
 def _row_index(table: Tensor, states: Tensor) -> Tensor:
@@ -174,13 +174,11 @@ def storm_critic_step(
     check_range("gamma", gamma, 0, 1)
     check_range("nu", nu, 0, 1)
     check_range("beta", beta, 0)
-    taken = actions.long()[..., None, None]
+    taken, here, reached = actions.long()[..., None, None], _row_index(q, states), _row_index(q, next_states)
 
     def td_error(table: Tensor, choice: Tensor) -> Tensor:
-        ahead = (
-            (_row(choice, next_states) * _row(table, next_states)).sum((-2, -1)).masked_fill(terminated, 0)
-        )
-        return rewards + gamma * ahead - _row(table, states).gather(-1, taken)[..., 0, 0]
+        ahead = (_row(choice, reached) * _row(table, reached)).sum((-2, -1)).masked_fill(terminated, 0)
+        return rewards + gamma * ahead - _row(table, here).gather(-1, taken)[..., 0, 0]
 
     news = td_error(q, policy) - (1 - nu) * td_error(old_q, old_policy)
     decayed = ((1 - nu) * widened(estimate)).flatten(-2)
@@ -195,8 +193,9 @@ def storm_actor_step(logits: Tensor, q: Tensor, states: Tensor, actions: Tensor,
     check_indices(states=states, actions=actions)
     check_axes(logits=(logits, "... S A"), q=(q, "... S A"), states=(states, "..."), actions=(actions, "..."))
     check_range("eta", eta, 0)
-    taken, here, scores = actions.long()[..., None, None], _row(logits, states), _row(q, states)
+    taken, index = actions.long()[..., None, None], _row_index(q, states)
+    here, scores = _row(logits, index), _row(q, index)
     policy = here.softmax(-1)
     push = eta * (policy * (scores.gather(-1, taken) - scores)).sum(-1, keepdim=True)
     moved = (here - push * policy).scatter_add(-1, taken, push)
-    return logits.scatter(-2, _row_index(logits, states), moved.to(logits.dtype))
+    return logits.scatter(-2, index, moved.to(logits.dtype))

@@ -6,6 +6,7 @@ the argument.
 """
 
 import math
+from functools import lru_cache
 from numbers import Integral, Real
 
 import torch
@@ -36,13 +37,14 @@ def check_indices(**indices: Tensor) -> None:
 def check_same_shape(**arrays: Tensor) -> None:
     """Require one shape and one device, since broadcasting [B] with [B, 1] is a silent fault."""
     (first_name, first), *others = arrays.items()
+    shape, device = first.shape, first.device
     for name, array in others:
-        if array.shape != first.shape:
+        if array.shape != shape:
             raise ValueError(
-                f"{name} has shape {tuple(array.shape)}, but {first_name} has shape {tuple(first.shape)}"
+                f"{name} has shape {tuple(array.shape)}, but {first_name} has shape {tuple(shape)}"
             )
-        if array.device != first.device:
-            raise ValueError(f"{name} is on {array.device}, but {first_name} is on {first.device}")
+        if array.device != device:
+            raise ValueError(f"{name} is on {array.device}, but {first_name} is on {device}")
 
 
 def check_axes(**arrays: tuple[Tensor, str]) -> None:
@@ -51,12 +53,24 @@ def check_axes(**arrays: tuple[Tensor, str]) -> None:
     `check_axes(q=(q, "... A"), actions=(actions, "..."))`: a leading `...` stands for any batch axes,
     the same in every array that has it.
     """
+    shapes = [(name, array.shape, pattern) for name, (array, pattern) in arrays.items()]
+    if torch.compiler.is_compiling():
+        _match_axes(*shapes)
+        return
+    try:
+        _match_axes_once(*shapes)
+    except TypeError:
+        # A symbolic length cannot be hashed.
+        _match_axes(*shapes)
+
+
+def _match_axes(*shapes: tuple[str, torch.Size, str]) -> None:
     seen: dict[str, tuple[str, object]] = {}
-    for name, (array, pattern) in arrays.items():
+    for name, size, pattern in shapes:
         axes = pattern.split()
         batched = axes[:1] == ["..."]
         named = axes[1:] if batched else axes
-        shape = tuple(array.shape)
+        shape = tuple(size)
         leading = len(shape) - len(named)
         if leading < 0 or (leading > 0 and not batched):
             raise ValueError(f"{name} must have axes [{', '.join(axes)}], got shape {shape}")
@@ -68,6 +82,10 @@ def check_axes(**arrays: tuple[Tensor, str]) -> None:
                     f"{name} has axes [{', '.join(axes)}] and shape {shape}, "
                     f"but {axis} is {expected} in {other}"
                 )
+
+
+# A learner calls with the same shapes over and over, and matching them costs as much as a small operator.
+_match_axes_once = lru_cache(maxsize=1024)(_match_axes)
 
 
 def check_alike(**arrays: Tensor) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from rlspec import impl
 from rlspec.impl.agents.spaces import Array
+from rlspec.impl.policy_gradient import log_policy
 
 
 class Categorical:
@@ -16,7 +17,7 @@ class Categorical:
         return self.mode(outputs + rng.gumbel(size=outputs.shape))
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return outputs.log_softmax(-1).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+        return log_policy(outputs).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return impl.categorical_entropy(outputs)
