@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -160,6 +161,13 @@ def test_the_printed_program_imports_make():
 )
 def test_whatever_sample_does_is_a_verdict(sample, verdict):
     assert audit(type("Odd", (plain.Ring,), {"sample": sample}), "ring").verdict is verdict
+
+
+def test_a_sampler_that_hangs_is_a_crash_with_its_program():
+    report = audit(type("Stuck", (plain.Ring,), {"sample": lambda *_: time.sleep(60)}), "ring", timeout=0.1)
+    assert report.verdict is Verdict.CRASHED
+    assert "In sample: It did not return within 0.1 s" in report.problem
+    assert "run.add('.')" in str(report)
 
 
 def test_a_structure_that_cannot_be_made_or_shows_nothing_does_not_pass():

@@ -130,7 +130,7 @@ def _serve(pipe: Connection, beats: Any, one_thread: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A script that parses its arguments when it is imported must not be given rlspec's.
     del sys.argv[1:]
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=die_with_parent, daemon=True).start()
     finish_output = _ration_output()
     while True:
         job, fatal = pipe.recv()
@@ -147,7 +147,7 @@ def _serve(pipe: Connection, beats: Any, one_thread: bool) -> None:
         pipe.send(result)
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()

@@ -10,6 +10,7 @@ from rlspec.checking.report import Report
 from rlspec.checking.watching import DEFAULT_TIMEOUT
 from rlspec.cli import options
 from rlspec.cli.output import conclude, exit_for, print_json, quiet_stdout
+from rlspec.profiles import chosen_profile, chosen_seed
 
 
 def audit(
@@ -30,6 +31,8 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Audit the updates of an installed library, or of your own agent, exactly and without training."""
+    # Chosen here, so that a second process meets the case on which the first one died.
+    seed = chosen_seed(seed, chosen_profile(profile))
     if kind is None and ":" not in target:
         if follows:
             raise ValueError("--follows is for FILE:FUNCTION; an adapter makes its own declarations")
@@ -43,19 +46,15 @@ def audit(
     declared = options.literals(follows)
     if taken := declared.keys() & {"one_update", "kind", "raises", "seed", "profile", "timeout"}:
         raise ValueError(f"{taken.pop()} is not an option of an agent")
-    conclude(
-        in_isolation(
-            partial(_audit_agent, target, kind, seed=seed, profile=profile, timeout=timeout, **declared)
-        ),
-        as_json,
-    )
+    job = partial(_audit_agent, target, kind, timeout, seed=seed, profile=profile, **declared)
+    conclude(in_isolation(job), as_json)
 
 
-def _audit_agent(target: str, kind: str, **arguments: Any) -> Report:
+def _audit_agent(target: str, kind: str, timeout: float, **arguments: Any) -> Report:
     from rlspec.auditing.api import audit
     from rlspec.checking.locating import load
 
-    return audit(load(target), kind, raises=False, **arguments)
+    return audit(load(target, timeout), kind, raises=False, timeout=timeout, **arguments)
 
 
 def _audit_library(name: str, only: list[str], seed: int | None, profile: str | None, as_json: bool) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from itertools import permutations, product
 from typing import Any, Literal
 
-from rlspec.generate.mdps import Constraints
+from rlspec.generate.mdps import Constraints, normalised
 from rlspec.mdp import MDP, IllPosed, Outcome, solve
 from rlspec.mdp.numbers import ONE, ZERO, exact
 from rlspec.mdp.outcomes import Row, expected_reward
@@ -172,7 +172,7 @@ def _without_actions(mdp: MDP, companions: Companions, removed: list[int]) -> Ca
         rest = _without(entry, action)
         if kind == "pairs":
             return rest
-        return _normalised(rest) if any(rest) else (ONE, *rest[1:])
+        return normalised(rest) if any(rest) else (ONE, *rest[1:])
 
     return MDP(list(map(_without, mdp.outcomes, removed)), mdp.gamma, mdp.start), {
         name: c
@@ -194,7 +194,7 @@ def _shorten_axes(mdp: MDP, companions: Companions) -> Candidates:
         for name, companion in companions.items():
             value = without(companion.value, companion.axes, axis, position)
             if companion.kind == "distribution":
-                value = _normalised(value) if any(value) else (ONE, *value[1:])
+                value = normalised(value) if any(value) else (ONE, *value[1:])
             changed[name] = replace(companion, value=value)
         return mdp, changed
 
@@ -284,11 +284,12 @@ MOVES = (
 )
 
 
-def _simpler_numbers(number: Fraction) -> list[Fraction]:
+@lru_cache(maxsize=1024)
+def _simpler_numbers(number: Fraction) -> tuple[Fraction, ...]:
     halved = Fraction(int(number / 2))
     nearby = [Fraction(round(number * d) + step, d) for d in DENOMINATORS for step in (0, -1, 1)]
     simpler = {n for n in (ZERO, ONE, -ONE, -number, halved, *nearby) if _weight(n) < _weight(number)}
-    return sorted(simpler, key=lambda n: (_weight(n), n))
+    return tuple(sorted(simpler, key=lambda n: (_weight(n), n)))
 
 
 def _simpler_distributions(probabilities: Sequence[Fraction]) -> list[tuple[Fraction, ...]]:
@@ -301,16 +302,11 @@ def _simpler_distributions(probabilities: Sequence[Fraction]) -> list[tuple[Frac
     ]
     weights += [_with(tuple(probabilities), (i,), ZERO) for i in support]
     weights += [[max(round(p * d), int(p > 0)) for p in probabilities] for d in DENOMINATORS]
-    return list(dict.fromkeys(map(_normalised, weights)))
+    return list(dict.fromkeys(map(normalised, weights)))
 
 
 def _weight(number: Fraction) -> int:
     return 2 * abs(number.numerator) + 4 * number.denominator + (number.numerator < 0)
-
-
-def _normalised(weights: Sequence[Fraction | int]) -> tuple[Fraction, ...]:
-    total = sum(weights)
-    return tuple(Fraction(weight, total) for weight in weights)
 
 
 def _frozen(companion: Companion) -> Companion:

@@ -4,7 +4,6 @@ The choices come from a seeded generator or from Hypothesis. The choice nearest 
 simplest result, which is what lets Hypothesis shrink.
 """
 
-import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -97,6 +96,13 @@ class Constraints:
         low, high = self.gamma if isinstance(self.gamma, tuple | list) else (self.gamma, self.gamma)
         return checked_gamma(low), checked_gamma(high)
 
+    @cached_property
+    def gammas(self) -> list[Fraction]:
+        """The discounts that are built."""
+        least, most = self.gamma_bounds
+        inside = [g for g in dict.fromkeys((*GAMMAS, least, most)) if least <= g <= most]
+        return [g for g in inside if g < 1 or not self.continuing]
+
     def admits(self, mdp: MDP) -> bool:
         (low, high), (least_gamma, most_gamma) = self.reward_bounds, self.gamma_bounds
         return (
@@ -154,9 +160,7 @@ def random_policy(
 def choose_structure(
     choose: Choose, targets: Sequence[int], n_actions: int, constraints: Constraints
 ) -> Structure:
-    least, most = constraints.gamma_bounds
-    gammas = [g for g in dict.fromkeys((*GAMMAS, least, most)) if least <= g <= most]
-    gamma = _one_of(choose, [g for g in gammas if g < 1 or not constraints.continuing])
+    gamma = _one_of(choose, constraints.gammas)
     stochastic = constraints.deterministic is False
     branching = 1 if constraints.deterministic else choose(1 + stochastic, MAX_BRANCHING)
     resolution = _one_of(choose, RESOLUTIONS)
@@ -256,19 +260,21 @@ def _destinations(
 
 def _reward(choose: Choose, bounds: tuple[Fraction, Fraction], resolution: int) -> Fraction:
     low, high = bounds
-    first, last = math.ceil(low * resolution), math.floor(high * resolution)
+    first = -(-low.numerator * resolution // low.denominator)
+    last = high.numerator * resolution // high.denominator
     if first < last:
         return Fraction(choose(first, last), resolution)
     return low + (high - low) * Fraction(choose(0, resolution), resolution)
 
 
-def _shares(choose: Choose, count: int, resolution: int) -> list[Fraction]:
+def _shares(choose: Choose, count: int, resolution: int) -> Sequence[Fraction]:
     """`count` positive probabilities."""
-    if count == 1:
-        return [ONE]
-    weights = [choose(1, resolution) for _ in range(count)]
+    return (ONE,) if count == 1 else normalised([choose(1, resolution) for _ in range(count)])
+
+
+def normalised(weights: Sequence[Fraction | int]) -> tuple[Fraction, ...]:
     total = sum(weights)
-    return [Fraction(weight, total) for weight in weights]
+    return tuple(Fraction(weight, total) for weight in weights)
 
 
 def _one_of(choose: Choose, items: Sequence[Item]) -> Item:

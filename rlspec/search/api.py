@@ -10,6 +10,7 @@ from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any
 
+from rlspec.checking.watching import DEFAULT_TIMEOUT
 from rlspec.generate.mdps import Constraints
 from rlspec.mdp import MDP
 from rlspec.mdp.numbers import brief, positive
@@ -37,6 +38,7 @@ def refute(
     profile: str | None = None,
     cases: int | None = None,
     seconds: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
     executor: Executor | None = None,
     progress: bool | None = None,
     **constraints: Any,
@@ -49,11 +51,12 @@ def refute(
     max_size     the longest axis of those inputs
     cases        about how many to try, in place of the profile's number
     seconds      stop after this long, with the best so far, as an interrupt does
+    timeout      the seconds that one call of the claim may take
     progress     show a bar on standard error; by default, only on a terminal
     constraints  min_states, min_actions, deterministic, episodic, ergodic, random_rewards,
                  reward_range, gamma
     """
-    claim = _claim_from(claim, inputs or {})
+    claim = replace(_claim_from(claim, inputs or {}), timeout=timeout)
     sizes = {"max_states": max_states, "max_actions": max_actions}
     space = _space(claim, {name: x for name, x in (sizes | constraints).items() if x is not None})
     depth = chosen_profile(profile)
@@ -64,7 +67,7 @@ def refute(
         raise ValueError(f"executor must be a concurrent.futures.Executor, not {executor!r:.60}")
     deadline = math.inf if seconds is None else time.monotonic() + float(positive(seconds, "seconds"))
     stopped = None
-    with _progress_bar(claim.name, progress) as show:
+    with claim.timed(), _progress_bar(claim.name, progress) as show:
         search = Search(claim, space, max_size, cases, chosen_seed(seed, depth), executor, deadline, show)
         try:
             search.run()
@@ -74,7 +77,7 @@ def refute(
             stopped = "interrupted"
         except TimeoutError:
             stopped = "out of time"
-    return _finding(search, stopped)
+        return _finding(search, stopped)
 
 
 def _claim_from(claim: Callable[..., Any] | Claim | str, inputs: Mapping[str, Input]) -> Claim:
@@ -116,7 +119,9 @@ def _progress_bar(name: str, wanted: bool | None) -> Iterator[Callable[[float, S
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=wanted is None) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=wanted is None, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(name, total=1)
 
         def show(done: float, search: Search) -> None:
@@ -129,9 +134,9 @@ def _progress_bar(name: str, wanted: bool | None) -> Iterator[Callable[[float, S
 
 def _finding(search: Search, stopped: str | None) -> Finding:
     claim, best = search.claim, search.best
-    if search.integers <= {0, 1} and len(search.integers) == 2:
+    if search.answers == {0, 1}:
         raise ClaimError(
-            f"the claim {claim.name} returns the integers 0 and 1. A number is a margin, which fails only "
+            f"the claim {claim.name} returns only 0 and 1. A number is a margin, which fails only "
             "below 0: return a bool instead"
         )
     if not stopped and search.skipped == search.tried.total():

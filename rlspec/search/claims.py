@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from fractions import Fraction
@@ -11,6 +12,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from rlspec.checking.locating import describe_exception, name_of
+from rlspec.checking.watching import DEFAULT_TIMEOUT, Fatal, time_limit, watched
 from rlspec.mdp import MDP
 from rlspec.search.inputs import Actions, Input, Log, Numbers, Policy
 
@@ -42,7 +44,7 @@ SKIP = Skip.SKIP
 
 
 class ClaimError(ValueError):
-    """The claim raised, or gave an answer that is neither a truth value nor a margin."""
+    """The claim raised, hung, or gave an answer that is neither a truth value nor a margin."""
 
 
 class Case(NamedTuple):
@@ -66,6 +68,7 @@ class Claim:
     declared     the inputs that neither a parameter's name nor its default describes
     explain      takes what `function` takes, and gives the figures to print beside a counterexample
     effort       the share of a profile's cases to try, for a claim that is slow to evaluate
+    timeout      the seconds that one call may take
     """
 
     function: Callable[..., Any]
@@ -73,6 +76,7 @@ class Claim:
     declared: Mapping[str, Input] = field(default_factory=dict)
     explain: Callable[..., Mapping[str, Any]] | None = None
     effort: float = 1
+    timeout: float = DEFAULT_TIMEOUT
     title: str = ""
     statement: str = ""
 
@@ -154,7 +158,8 @@ class Claim:
 
     def answer(self, case: Case) -> Answer:
         try:
-            result = self.call(self.function, case)
+            with watched(case):
+                result = self.call(self.function, case)
         except (Exception, SystemExit) as error:
             raise ClaimError(
                 f"the claim {self.name} raised, which is no refutation: {describe_exception(error)}\n"
@@ -166,6 +171,17 @@ class Claim:
                 f"that is negative where it fails.\n{self._given(case)}"
             )
         return answer
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Inside, a call that hangs, or is known to end its process, ends the search."""
+        try:
+            with time_limit(self.timeout):
+                yield
+        except Fatal as fatal:
+            raise ClaimError(
+                f"the claim {self.name} gave no answer. {fatal.problem}\n{self._given(fatal.on)}"
+            ) from None
 
     def _given(self, case: Case) -> str:
         shown = [repr(case.mdp)] * bool(self.mdp_parameter)

@@ -43,7 +43,7 @@ class Search:
     tried: Counter[str] = field(default_factory=Counter)
     exhausted: list[tuple[Grid, int]] = field(default_factory=list)
     closest: dict[Size, Tally] = field(default_factory=dict)
-    integers: set[int | None] = field(default_factory=set)
+    answers: set[int | None] = field(default_factory=set)
     skipped: int = 0
     _rivals: int = 0
 
@@ -168,9 +168,9 @@ class Search:
             ) from error
 
     def _record(self, job: Job, tally: Tally, done: float) -> None:
-        self.tried[{Exhaust: "listed", Sample: "random", Climb: "climbing"}[type(job)]] += tally.tried
+        self.tried[job.stage] += tally.tried
         self.skipped += tally.skipped
-        self.integers |= tally.integers
+        self.answers |= tally.answers
         if tally.margin < self.closest.get(job.size, Tally()).margin:
             self.closest[job.size] = tally
         if tally.broken and self.best and job.size == _size(self.best):

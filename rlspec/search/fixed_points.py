@@ -1,5 +1,6 @@
 """Where a table of Q values settles under an update rule, and what its greedy policy is then worth."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -10,23 +11,21 @@ from rlspec import arithmetic as nx
 from rlspec.mdp import MDP, action_probabilities, solve
 from rlspec.mdp.numbers import ONE, ZERO
 from rlspec.mdp.outcomes import CheckedOutcomes
+from rlspec.search.inputs import Step
 from rlspec.search.rules import Rule, rule_of
 
 Table = Sequence[Sequence[Any]]
-NEWTON_STEPS = 30
+_MOST_SWEEPS = 30
+# Where the slopes repel, plain sweeps move the point on to another piece.
+_PLAIN_SWEEPS = 5
 _exact_solve = nx.exact(nx.fixed_point)
 
 
 class Transition(NamedTuple):
     """`share` is its part of its pair's data. `reset` is the state that the data show next."""
 
+    step: Step
     share: Fraction
-    state: int
-    action: int
-    reward: Fraction
-    next_state: int
-    terminated: bool
-    truncated: bool
     reset: int
 
 
@@ -39,20 +38,47 @@ def fixed_point(
     how often a pair is seen as a time-out. A known fault gives Fractions, and a target function floats.
     """
     rule, data = rule_of(rule), transitions(mdp, time_limit, behaviour)
-    names = {"rewards": "reward", "actions": "action", "terminated": "terminated", "truncated": "truncated"}
-    fixed = {name: [getattr(row, field) for row in data] for name, field in names.items()}
-    shares = [row.share if rule.exact else float(row.share) for row in data]
+    steps, shares, resets = zip(*data, strict=True)
+    states, actions, rewards, next_states, terminated, truncated = zip(*steps, strict=True)
+    rewards, gamma = nx.lift((rewards, mdp.gamma)) if rule.exact else (rewards, mdp.gamma)
+    fixed = {"rewards": rewards, "actions": actions, "terminated": terminated, "truncated": truncated}
+
+    def targets(q: Table) -> Sequence[Any]:
+        left, reached, reset = ([q[s] for s in each] for each in (states, next_states, resets))
+        return rule.targets(
+            **fixed, q=left, next_q=reached, next_q_target=reached, reset_q=reset, gamma=gamma
+        )
+
+    return settle_on(mdp, steps, shares, targets, ZERO if rule.exact else 0.0)
+
+
+def settle_on(
+    mdp: MDP,
+    steps: Sequence[Step],
+    weights: Sequence[Fraction],
+    targets: Callable[[Table], Sequence[Any]],
+    start: Fraction | float,
+) -> Table | None:
+    """The table at which each pair of `steps` equals its mean target, and every other is still `start`.
+
+    From a Fraction, `targets` is scalar code over rlspec.arithmetic.
+    """
+    exact, mass = not isinstance(start, float), defaultdict[tuple[int, int], Fraction](Fraction)
+    for step, weight in zip(steps, weights, strict=True):
+        mass[step.state, step.action] += weight
+    number = nx.constant if exact else float
+    shares = [number(w / mass[step.state, step.action]) for step, w in zip(steps, weights, strict=True)]
+    blank = [
+        [number(0 if (s, a) in mass else start) for a in range(mdp.n_actions)] for s in range(mdp.n_states)
+    ]
 
     def sweep(q: Table) -> Table:
-        reached = [q[row.next_state] for row in data]
-        rows = {"q": [q[row.state] for row in data], "reset_q": [q[row.reset] for row in data]}
-        targets = rule.targets(**fixed, **rows, next_q=reached, next_q_target=reached, gamma=mdp.gamma)
-        swept: list[list[Any]] = [[0] * mdp.n_actions for _ in q]
-        for row, share, target in zip(data, shares, targets, strict=True):
-            swept[row.state][row.action] += share * target
+        swept = list(map(list, blank))
+        for step, share, target in zip(steps, shares, targets(q), strict=True):
+            swept[step.state][step.action] += share * target
         return swept
 
-    return settle(sweep, filled(mdp, ZERO if rule.exact else 0.0))
+    return settle(nx.exact(sweep) if exact else sweep, filled(mdp, start))
 
 
 def filled(mdp: MDP, value: Any) -> Table:
@@ -84,9 +110,9 @@ def transitions(mdp: MDP, time_limit: int | None = None, behaviour: Any = None) 
     for s, rows in enumerate(mdp.outcomes):
         for a, row in enumerate(rows):
             for p, to, reward, over in row:
-                data.append(Transition(p * (1 - late[s]), s, a, reward, to, over, False, to))
-                for first, chance in enumerate(mdp.start):
-                    data.append(Transition(p * late[s] * chance, s, a, reward, to, over, True, first))
+                data.append(Transition(Step(s, a, reward, to, over, False), p * (1 - late[s]), to))
+                for first, chance in enumerate(mdp.start) if late[s] else ():
+                    data.append(Transition(Step(s, a, reward, to, over, True), p * late[s] * chance, first))
     return [row for row in data if row.share]
 
 
@@ -101,21 +127,30 @@ def settle(sweep: Callable[[Table], Table], start: Table) -> Table | None:
     def image(x: np.ndarray) -> np.ndarray:
         return np.array(sweep(x.reshape(shape).tolist()), dtype=point.dtype).ravel()
 
-    for _ in range(NEWTON_STEPS):
+    def slopes_near(point: np.ndarray, step: Any) -> np.ndarray:
+        """Taken a little to one side, where no two entries tie."""
+        aside = point + [4 * i * step for i in range(len(point))]
+        base, columns = image(aside), []
+        for i in range(len(point)):
+            nudged = aside.copy()
+            nudged[i] += step
+            columns.append((image(nudged) - base) / step)
+        return np.array(columns).T
+
+    plain = 0
+    for _ in range(_MOST_SWEEPS):
         residual, scale = image(point) - point, 1 + abs(point).max()
         if not (exact or np.isfinite(residual).all()) or scale > 1e12:
             return None
-        # Slopes are taken a little to one side, where no two entries tie.
-        step: Any = Fraction(1, 2**60) if exact else 2.0**-26 * scale
-        nudges = np.eye(len(point), dtype=int).astype(point.dtype) * step
-        aside = point + nudges.dot(np.arange(len(point)).astype(point.dtype)) * 4
-        base = image(aside)
-        slopes = np.array([(image(aside + nudge) - base) / step for nudge in nudges]).T
-        attracts = abs(np.linalg.eigvals(slopes.astype(float))).max() < 1 - (1e-12 if exact else 1e-6)
-        if abs(residual).max() <= (0 if exact else 1e-12 * scale):
-            return tuple(map(tuple, point.reshape(shape).tolist())) if attracts else None
-        if not attracts:
-            point = point + residual
+        settled = abs(residual).max() <= (0 if exact else 1e-12 * scale)
+        if settled or not plain:
+            slopes = slopes_near(point, Fraction(1, 2**60) if exact else 2.0**-26 * scale)
+            attracts = abs(np.linalg.eigvals(slopes.astype(float))).max() < 1 - (1e-12 if exact else 1e-6)
+            if settled:
+                return tuple(map(tuple, point.reshape(shape).tolist())) if attracts else None
+            plain = 0 if attracts else _PLAIN_SWEEPS
+        if plain:
+            point, plain = point + residual, plain - 1
         elif exact:
             point = point + np.array(_exact_solve(slopes, residual), dtype=object)
         else:

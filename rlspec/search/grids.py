@@ -12,7 +12,8 @@ from rlspec.mdp import MDP
 from rlspec.mdp.numbers import ONE, brief
 from rlspec.mdp.outcomes import CheckedOutcomes, checked_row
 from rlspec.search.claims import Case, Claim
-from rlspec.search.inputs import Sizes, simple_numbers
+from rlspec.search.inputs import Sizes
+from rlspec.search.numbers import simple_numbers
 
 END = -1
 # An action is one or two equally likely (next state or END, position of the reward).

@@ -2,18 +2,22 @@
 
 import math
 import random
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 from rlspec.generate.mdps import Constraints
 from rlspec.search.claims import Case, Claim
 from rlspec.search.grids import Grid
-from rlspec.search.sampling import neighbour, random_case, with_rows
+from rlspec.search.sampling import neighbour, random_case, rows_of, with_rows
 
 Size = tuple[int, int]
+_FAR = 1e100
+
+
+class _Refuted(Exception):
+    """Ends a job at its first counterexample, also from inside SciPy's loop."""
 
 
 @dataclass
@@ -26,7 +30,7 @@ class Tally:
     closest: Case | None = None
     margin: Any = math.inf
     # 0, 1, or None for any other answer: a claim that gives only 0 and 1 meant them as truth values.
-    integers: set[int | None] = field(default_factory=set)
+    answers: set[int | None] = field(default_factory=set)
 
     def judge(self, claim: Claim, case: Case) -> Any:
         """The margin on `case`. A plain True counts as an infinite one."""
@@ -34,16 +38,20 @@ class Tally:
         self.tried += 1
         self.skipped += skipped
         if not skipped:
-            self.integers.add(margin if type(margin) is int and margin in (0, 1) else None)
+            self.answers.add(int(margin) if isinstance(margin, int | float) and margin in (0, 1) else None)
         if not holds:
             self.broken = case
-        elif margin is not None and margin < self.margin:
+            raise _Refuted
+        if margin is not None and margin < self.margin:
             self.closest, self.margin = case, margin
         return math.inf if margin is None else margin
 
 
 @dataclass(frozen=True)
 class Job:
+    """`stage` names its cases in a result."""
+
+    stage: ClassVar[str]
     claim: Claim
     space: Constraints
 
@@ -51,67 +59,66 @@ class Job:
     def size(self) -> Size:
         return self.space.max_states, self.space.max_actions
 
-    def cases(self) -> Iterator[Case]:
-        raise NotImplementedError
-
     def run(self) -> Tally:
         tally = Tally()
-        for case in self.cases():
-            tally.judge(self.claim, case)
-            if tally.broken:
-                break
+        with self.claim.timed(), suppress(_Refuted):
+            self.search(tally)
         return tally
+
+    def search(self, tally: Tally) -> None:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Exhaust(Job):
+    stage = "listed"
     grid: Grid
     first: int
     last: int
 
-    def cases(self) -> Iterator[Case]:
-        yield from self.grid.cases(self.claim, self.first, self.last)
+    def search(self, tally: Tally) -> None:
+        for case in self.grid.cases(self.claim, self.first, self.last):
+            tally.judge(self.claim, case)
 
 
 @dataclass(frozen=True)
 class Sample(Job):
+    stage = "random"
     seed: str
     count: int
     max_size: int
 
-    def cases(self) -> Iterator[Case]:
+    def search(self, tally: Tally) -> None:
         rng = random.Random(self.seed)
-        return (random_case(rng, self.claim, self.space, self.max_size) for _ in range(self.count))
+        for _ in range(self.count):
+            tally.judge(self.claim, random_case(rng, self.claim, self.space, self.max_size))
 
 
 @dataclass(frozen=True)
 class Climb(Job):
     """Random changes that are kept unless the margin grows, then Powell's method on the rewards."""
 
+    stage = "climbing"
     seed: str
     count: int
     start: Case
 
-    def run(self) -> Tally:
-        rng, tally = random.Random(self.seed), Tally()
+    def search(self, tally: Tally) -> None:
+        rng = random.Random(self.seed)
         case, margin = self.start, tally.judge(self.claim, self.start)
         for _ in range(self.count * 3 // 4 if self.claim.mdp_parameter else self.count):
-            if tally.broken:
-                return tally
             moved = neighbour(rng, self.claim, case, self.space)
             if moved != case and (lower := tally.judge(self.claim, moved)) <= margin:
                 case, margin = moved, lower
-        if self.claim.mdp_parameter and not tally.broken:
-            with suppress(_Finished):
-                self._tune_rewards(case, tally)
-        return tally
+        if self.claim.mdp_parameter:
+            self._tune_rewards(case, tally)
 
     def _tune_rewards(self, case: Case, tally: Tally) -> None:
         """Each action's rewards move together, so a reward that was certain stays so."""
         from scipy.optimize import minimize
 
         (low, high), mdp = self.space.reward_bounds, case.mdp
-        rows = {(s, a): row for s, actions in enumerate(mdp.outcomes) for a, row in enumerate(actions)}
+        rows = rows_of(mdp)
 
         def margin(shifts: Any) -> float:
             moved = {
@@ -122,18 +129,8 @@ class Climb(Job):
             }
             if not self.space.admits(changed := with_rows(mdp, moved)):
                 return _FAR
-            result = tally.judge(self.claim, Case(changed, case.values))
-            if tally.broken:
-                raise _Finished
-            return float(min(result, _FAR))
+            return float(min(tally.judge(self.claim, Case(changed, case.values)), _FAR))
 
         reach = [(float(low - row[0].reward), float(high - row[0].reward)) for row in rows.values()]
         options = {"maxfev": self.count // 4 + 1, "xtol": 1e-9}
         minimize(margin, [0.0] * len(rows), method="Powell", bounds=reach, options=options)
-
-
-_FAR = 1e100
-
-
-class _Finished(Exception):
-    """Leaves SciPy's loop at the first counterexample."""

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 from rlspec.files import write_document
 from rlspec.mdp import MDP, solve
 from rlspec.mdp.model import start_literal
 from rlspec.mdp.numbers import brief, literal
+from rlspec.reports.terminal import columns, printable
 from rlspec.search.grids import size_text
 
 # The figure of a claim's explanation that a picture marks as the faulty choice.
@@ -99,7 +101,7 @@ class Finding:
                 if steps
                 else [f"  {name} = {_shown(value)}"]
             )
-        return "\n".join([*lines, *[""] * bool(figures), *self._coverage()])
+        return printable("\n".join([*lines, *[""] * bool(figures), *self._coverage()]))
 
     def _coverage(self) -> list[str]:
         stages = ", ".join(f"{count:,} {stage}" for stage, count in self.tried.items() if count)
@@ -133,10 +135,9 @@ def _table(mdp: MDP) -> list[str]:
                 )
                 then = f"end in {to}" if over and ends != {0} else "end" if over else str(to)
                 rows.append((*pair, brief(chance), brief(reward), then, *value))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     size = size_text(mdp.n_states, mdp.n_actions)
     heading = f"  {size}, gamma = {brief(mdp.gamma)}, start = {start_literal(mdp)}"
-    return [heading, *("  " + "  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)]
+    return [heading, indent(columns(rows, right=True), "  ")]
 
 
 def _shown(value: Any) -> str:

@@ -9,7 +9,7 @@ from rlspec.mdp import MDP, Outcome, solve
 from rlspec.mdp.numbers import ONE, ZERO
 from rlspec.mdp.outcomes import CheckedOutcomes, checked_row
 from rlspec.search.claims import Case, Claim
-from rlspec.search.inputs import TINY, draw_number, nudge_distribution, nudge_number
+from rlspec.search.numbers import TINY, draw_number, nudge_distribution, nudge_number
 
 Change = Callable[[random.Random, MDP, Constraints], MDP]
 Rows = dict[tuple[int, int], Sequence[Outcome]]
@@ -55,7 +55,7 @@ def _pair(rng: random.Random, mdp: MDP) -> tuple[int, int]:
     return rng.randrange(mdp.n_states), rng.randrange(mdp.n_actions)
 
 
-def _all_rows(mdp: MDP) -> Rows:
+def rows_of(mdp: MDP) -> Rows:
     return {(s, a): row for s, rows in enumerate(mdp.outcomes) for a, row in enumerate(rows)}
 
 
@@ -66,7 +66,7 @@ def _anywhere(rng: random.Random, mdp: MDP, space: Constraints, outcome: Outcome
 
 def _chain(rng: random.Random, mdp: MDP, space: Constraints) -> MDP:
     """One action in each state leads on to the next, and the others do not, so that every state matters."""
-    rows, last = _all_rows(mdp), mdp.n_states - 1
+    rows, last = rows_of(mdp), mdp.n_states - 1
     forward = [rng.randrange(mdp.n_actions) for _ in mdp.outcomes]
     for (s, a), row in rows.items():
         if a != forward[s]:
@@ -91,7 +91,7 @@ def _themed_rewards(rng: random.Random, mdp: MDP, space: Constraints) -> MDP:
         lambda r: max(abs(r), ONE),
     ]
     theme = rng.choice(themes)
-    rows = _all_rows(mdp).items()
+    rows = rows_of(mdp).items()
     return with_rows(mdp, {pair: [o._replace(reward=theme(o.reward)) for o in row] for pair, row in rows})
 
 
@@ -100,7 +100,7 @@ def _sparse_rewards(rng: random.Random, mdp: MDP, space: Constraints) -> MDP:
         (mdp.n_states - 1, rng.randrange(mdp.n_actions)),
         *(_pair(rng, mdp) for _ in range(rng.randrange(3))),
     }
-    rows = {pair: row for pair, row in _all_rows(mdp).items() if pair not in kept}
+    rows = {pair: row for pair, row in rows_of(mdp).items() if pair not in kept}
     return with_rows(mdp, {pair: [o._replace(reward=ZERO) for o in row] for pair, row in rows.items()})
 
 
@@ -145,7 +145,7 @@ def _tie(rng: random.Random, mdp: MDP, space: Constraints) -> MDP:
         return mdp
     solution, gap, (low, high) = solve(mdp), rng.choice((ZERO, ZERO, ZERO, *TINY)), space.reward_bounds
     rows: Rows = {}
-    for (s, a), row in _all_rows(mdp).items():
+    for (s, a), row in rows_of(mdp).items():
         shortfall = solution.values[s] - solution.q_values[s][a]
         raised = [o._replace(reward=o.reward + shortfall - gap) for o in row]
         if shortfall and rng.random() < 0.7 and all(low <= o.reward <= high for o in raised):

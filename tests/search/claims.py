@@ -1,5 +1,7 @@
 """Claims at the top level of a module, where other processes can find them."""
 
+import os
+
 import rlspec
 
 
@@ -16,6 +18,14 @@ def values_are_bounded(mdp):
 
 def raises_with_two_states(mdp):
     return 1 / (mdp.n_states - 2) != 0
+
+
+def dies_with_two_states(mdp):
+    return mdp.n_states < 2 or os._exit(0)
+
+
+def floods(mdp):
+    return os.write(1, b"noise" * 1000) > 0
 
 
 def mean_target(rewards, next_q, terminated, gamma):

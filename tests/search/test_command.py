@@ -9,13 +9,13 @@ from tests.search import claims
 
 
 @pytest.fixture
-def refute(monkeypatch, capsys, tmp_path):
+def refute(monkeypatch, capfd, tmp_path):
     def run(*arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["rlspec", "refute", "--cases", "200", *arguments])
         with pytest.raises(SystemExit) as stop:
             main()
-        return stop.value.code, *capsys.readouterr()
+        return stop.value.code, *capfd.readouterr()
 
     return run
 
@@ -72,6 +72,26 @@ def test_an_error_exits_2(refute, arguments, message):
     status, _, err = refute(*arguments)
     assert status == 2
     assert message in err
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_claim_that_ends_its_process_is_an_error_with_its_mdp(refute, workers):
+    status, _, err = refute("tests.search.claims:dies_with_two_states", "--workers", workers)
+    assert status == 2
+    assert "It ended the process, with status 0" in err
+    assert eval(err.partition("It was given ")[2], {"MDP": MDP}).n_states > 1
+
+
+def test_a_flood_does_not_reach_the_result(refute):
+    status, out, err = refute("tests.search.claims:floods", "--json")
+    assert (status, json.loads(out)["verdict"]) == (0, "survived")
+    assert len(err) < 10_000
+
+
+def test_a_file_that_cannot_be_written_does_not_cost_the_result(refute, tmp_path):
+    (tmp_path / "taken.json").mkdir()
+    status, out, _ = refute("myopic-policy", "--save", "taken.json")
+    assert (status, out.split()[0]) == (2, "REFUTED")
 
 
 def test_the_list_states_each_claim(refute):

@@ -1,5 +1,6 @@
 import json
 import random
+import time
 from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 from itertools import permutations, product
@@ -174,6 +175,7 @@ def flickers(mdp, calls=iter(range(10**9))):  # noqa: B008
         (raises_with_two_states, r"(?s)ZeroDivisionError.*It was given MDP\("),
         (lambda mdp: __import__("sys").exit(0), "SystemExit"),
         (lambda mdp: int(mdp.n_states < 2), "return a bool"),
+        (lambda mdp: float(mdp.n_states < 2), "return a bool"),
         (lambda mdp: SKIP, "nothing was tested"),
         (flickers, "both failed and held"),
         (lambda mdp, widget: True, "nothing says what that is"),
@@ -184,6 +186,11 @@ def flickers(mdp, calls=iter(range(10**9))):  # noqa: B008
 def test_a_broken_claim_is_an_error(claim, message):
     with pytest.raises(ValueError, match=message):
         rlspec.refute(claim, cases=100)
+
+
+def test_a_claim_that_hangs_is_an_error_with_its_mdp():
+    with pytest.raises(ClaimError, match=r"(?s)within 0.1 s.*It was given MDP\("):
+        rlspec.refute(lambda mdp: time.sleep(60), timeout=0.1)
 
 
 @pytest.mark.parametrize(

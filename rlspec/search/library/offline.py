@@ -6,11 +6,12 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.mdp import MDP
-from rlspec.mdp.numbers import ZERO
+from rlspec.mdp.numbers import ONE, ZERO
 from rlspec.search.costs import regret_of
-from rlspec.search.fixed_points import Table, best_policy_among, filled, greedy_actions, settle, transitions
+from rlspec.search.fixed_points import Table, best_policy_among, greedy_actions, settle_on, transitions
 from rlspec.search.inputs import Numbers, Step
 from rlspec.search.library.common import Figures, claim_about, has_no_bias, has_no_regret, largest_gap, model
 
@@ -20,23 +21,12 @@ def _best_logged_value(mdp: MDP, counts: Table) -> Fraction:
 
 
 def _swept_log(
-    mdp: MDP, log: Sequence[Any], weights: Sequence[Any], backup: Callable[..., Any], q0: Any
+    mdp: MDP, log: Sequence[Step], weights: Sequence[Fraction], backup: Callable[..., Any], q0: Fraction
 ) -> Any:
-    """The table at which each logged pair equals its mean target, and every other entry is still `q0`."""
-    rewards, terminated = [step.reward for step in log], [step.terminated for step in log]
-    mass = [[ZERO] * mdp.n_actions for _ in range(mdp.n_states)]
-    for step, weight in zip(log, weights, strict=True):
-        mass[step.state][step.action] += weight
-
-    def sweep(q: Table) -> Table:
-        next_q = [q[step.next_state] for step in log]
-        targets = backup(rewards=rewards, next_q=next_q, terminated=terminated, gamma=mdp.gamma)
-        swept = [[ZERO if total else q0 for total in row] for row in mass]
-        for step, weight, target in zip(log, weights, targets, strict=True):
-            swept[step.state][step.action] += weight / mass[step.state][step.action] * target
-        return swept
-
-    return settle(sweep, filled(mdp, q0))
+    fixed = nx.lift(
+        {"rewards": [x.reward for x in log], "terminated": [x.terminated for x in log], "gamma": mdp.gamma}
+    )
+    return settle_on(mdp, log, weights, lambda q: backup(**fixed, next_q=[q[x.next_state] for x in log]), q0)
 
 
 def iql(mdp: MDP, counts: Table, tau: Fraction) -> Figures:
@@ -58,7 +48,7 @@ def naive_equals_seen(mdp: MDP, log: Sequence[Step]) -> Figures:
     )
     next_seen = [list(map(bool, counts[step.next_state])) for step in log]
     naive, seen = (
-        _swept_log(mdp, log, [1] * len(log), backup, ZERO)
+        _swept_log(mdp, log, [ONE] * len(log), backup, ZERO)
         for backup in (
             reference.offline_backup_naive,
             partial(reference.offline_backup_seen, next_seen=next_seen),
@@ -74,13 +64,12 @@ def penalty_guards(mdp: MDP, root_counts: Table, q0: Fraction, weight: Fraction)
     """
     if not all(map(any, root_counts)):
         return {}
-    log = [row for row in transitions(mdp) if root_counts[row.state][row.action]]
-    counts = [root_counts[row.state][row.action] ** 2 for row in log]
-    backup = partial(reference.offline_backup_penalty, counts=counts, weight=weight)
+    logged = [row for row in transitions(mdp) if root_counts[row.step.state][row.step.action]]
+    log, shares, _ = zip(*logged, strict=True)
+    counts = [root_counts[step.state][step.action] ** 2 for step in log]
+    backup = partial(reference.offline_backup_penalty, **nx.lift({"counts": counts, "weight": weight}))
     best = _best_logged_value(mdp, root_counts)
-    plain, optimistic = (
-        _swept_log(mdp, log, [row.share for row in log], backup, start) for start in (ZERO, q0)
-    )
+    plain, optimistic = (_swept_log(mdp, log, shares, backup, start) for start in (ZERO, q0))
     # From zeros it must prefer only logged actions, and not merely tie with the others.
     chosen = greedy_actions(plain)
     if not all(root_counts[s][a] for s, actions in enumerate(chosen) for a in actions):
