@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import fcntl
 import importlib
 import json
 import os
@@ -118,6 +119,9 @@ def main():
     parser.add_argument("--report", action="store_true", help="run nothing")
     options = parser.parse_args()
     folder = options.folder.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    # Some mutants are written to the copy, so a second run in the same folder waits for the first.
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
     ledger = Ledger(folder / "ledger.jsonl", enter_copy(folder / "copy", options.commit))
     for module in () if options.report else _PRELOADED:
         importlib.import_module(module)

@@ -47,9 +47,13 @@ def call(operator, arguments):
 def assert_refused(operator, arguments, name, value, opening=r"\b"):
     with pytest.raises(ValueError, match=rf"{opening}{name}\b") as refusal:
         call(operator, arguments | {name: value})
-    for axes in re.findall(r"axes \[(.+?)\]", str(refusal.value)):
-        assert re.fullmatch(r"(\.\.\.|[A-Z])(, [A-Z])*", axes)
-    assert "None" not in str(refusal.value)
+    assert_speaks_of_the_arguments(operator, str(refusal.value))
+
+
+def assert_speaks_of_the_arguments(operator, message):
+    assert {*re.findall(r"(?:^|but | in )([a-z]\w*)(?: has| must|$)", message)} <= {*operator.inputs}
+    assert all(re.fullmatch(r"(\.\.\.|[A-Z])(, [A-Z])*", x) for x in re.findall(r"axes \[(.+?)\]", message))
+    assert "None" not in message
 
 
 @each_operator()
@@ -148,3 +152,12 @@ def test_an_array_that_lacks_its_axes_is_named(operator):
     arguments = plain(operator)
     for name in operator.arrays.keys() - {"log_alpha"}:
         assert_refused(operator, arguments, name, arguments[name].flatten()[0])
+
+
+@each_operator(lambda operator: operator.name != "importance_sampling_value")
+def test_arrays_that_all_lack_their_axes_are_one_sample_or_are_named(operator):
+    arguments = plain(operator)
+    try:
+        call(operator, arguments | {name: arguments[name].flatten()[0] for name in operator.arrays})
+    except ValueError as error:
+        assert_speaks_of_the_arguments(operator, str(error))

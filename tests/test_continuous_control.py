@@ -1,11 +1,15 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from flint import arb, ctx
 
 import rlspec
 from rlspec import impl, reference
+from rlspec.reference import matrices
+from rlspec.reference.continuous_control import estimate_riccati
+from tests.refusals import refused
 from tests.worked import worked
 
 LOG_2, LOG_3, LOG_2_PI = math.log(2), math.log(3), math.log(2 * math.pi)
@@ -104,11 +108,11 @@ def test_the_riccati_ball_is_narrow_and_holds_the_root():
 def test_a_system_that_cannot_be_stabilised_is_refused():
     system = ONES | {"dynamics": [[2]], "control": [[0]]}
     tensors = {name: torch.tensor(x, dtype=torch.float32) for name, x in system.items()}
-    with pytest.raises(ValueError, match="cannot be stabilised"):
+    with refused("no gain keeps ... cannot be stabilised"):
         reference.lqr_riccati(**system, gamma=0.9)
-    with pytest.raises(ValueError, match="cannot stabilise"):
+    with refused("the cost does not settle: control cannot stabilise ... a mode"):
         impl.lqr_riccati(**tensors, gamma=0.9)
-    with pytest.raises(ValueError, match="diverge"):
+    with refused("gain lets the discounted cost diverge, ... definite"):
         reference.lqr_policy_value(**system, gain=[[0]], gamma=0.9)
     assert impl.lqr_policy_value(**tensors, gain=torch.zeros(1, 1), gamma=0.9) == math.inf
 
@@ -125,9 +129,10 @@ def test_one_temperature_serves_the_whole_batch():
     assert log_alpha.grad == -2
 
 
-def test_an_empty_action_range_is_refused():
+@pytest.mark.parametrize("high", [-1, 1])
+def test_an_empty_action_range_is_refused(high):
     with pytest.raises(ValueError, match="high"):
-        impl.td3_target_action(torch.zeros(1), torch.zeros(1), 0.5, 1, -1)
+        impl.td3_target_action(torch.zeros(1), torch.zeros(1), 0.5, 1, high)
 
 
 def squashed(epsilon):
@@ -156,3 +161,33 @@ def test_rounding_does_not_stabilise_a_mode_that_no_action_reaches():
     costs = {"state_cost": [[2.6, 1.7], [1.7, 3.9]], "action_cost": [[9.5, 16], [16, 41.5]]}
     with pytest.raises(ValueError, match="cannot be stabilised"):
         reference.lqr_riccati(**system, **costs, gamma=0.54)
+
+
+def test_costs_that_are_not_positive_definite_are_refused():
+    free = ONES | {"action_cost": [[0]]}
+    with refused("state_cost and action_cost must be positive definite"):
+        reference.lqr_riccati(**free, gamma=0.5)
+    with refused("action_cost must be positive definite"):
+        impl.lqr_riccati(**{name: torch.tensor(x).float() for name, x in free.items()}, gamma=0.5)
+
+
+@pytest.mark.parametrize(("corner", "definite"), [(3, False), (4, False), (5, True)])
+def test_positive_definite_means_that_every_pivot_is_positive(corner, definite):
+    assert matrices.is_positive_definite(matrices.table([[1, 2], [2, corner]])) == definite
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_the_estimate_that_starts_the_certified_search_is_right_at_any_scale_of_cost(scale):
+    one = np.ones((1, 1))
+    cost, gain = estimate_riccati(one, one, scale * one, scale * one, 1)
+    assert (cost.item() / scale, gain.item()) == pytest.approx(
+        ((1 + 5**0.5) / 2, (5**0.5 - 1) / 2), rel=1e-13
+    )
+
+
+def test_only_the_policies_whose_state_does_not_decay_cost_infinity():
+    # The second shrinks so slowly that 2^40 steps leave a third of the state.
+    dynamics = torch.tensor([[0.5, 0.5], [0.5, 1 - 2.0**-40], [1, 0.5]], dtype=torch.float64).diag_embed()
+    eye = torch.eye(2, dtype=torch.float64).expand(3, 2, 2)
+    values = impl.lqr_policy_value(dynamics, eye, eye, eye, 0 * eye, 1)
+    assert values.isinf().flatten(1).sum(1).tolist() == [0, 4, 4]

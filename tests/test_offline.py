@@ -219,3 +219,17 @@ def test_fitted_q_evaluation_that_stops_early_is_caught():
         return q
 
     assert not rlspec.check(hasty, "fitted_q_evaluation", arrays="numpy", raises=False, save=False).ok
+
+
+def test_bcq_filters_an_action_exactly_on_the_threshold():
+    worked("bcq_action", [0], q=[[1, 2]], behaviour_probs=[["2/3", "1/3"]], threshold="1/2")
+
+
+def test_a_live_state_with_no_logged_action_is_worth_zero():
+    step = tensor([1.0]), tensor([[5.0, 7]]), tensor([[False, False]]), tensor([False]), 0.5
+    assert reference.offline_backup_seen(*step) == impl.offline_backup_seen(*step).tolist() == [1]
+
+
+def test_an_expectile_below_a_half_takes_leading_axes():
+    # A quarter of the weight on 4, and three quarters on 0.
+    assert impl.expectile(tensor([[[0.0, 4]]]), torch.ones(1, 1, 2), 0.25).tolist() == [[1]]

@@ -9,6 +9,7 @@ from rlspec import arithmetic as nx
 from rlspec import impl, reference
 from rlspec.checking.tolerance import rounded_in
 from rlspec.spec.floats import FLOAT32
+from tests.refusals import refused
 from tests.worked import worked
 
 LOG_2, LOG_3, LOG_2_PI = math.log(2), math.log(3), math.log(2 * math.pi)
@@ -185,3 +186,17 @@ def test_the_oracle_keeps_its_solution_long_past_convergence():
         with nx.scalars():
             solution = reference.conjugate_gradient(*nx.each(rounded, [np.eye(4).tolist(), vector]), 200)
         assert [x.mid for x in solution] == pytest.approx(vector)
+
+
+@pytest.mark.parametrize("name", ["ppo_clip_loss", "ppo_dual_clip_loss"])
+@pytest.mark.parametrize("gap", [-30, -1])
+def test_a_limit_on_the_log_ratio_holds_it_from_below(name, gap):
+    dual_clip = [3] * (name == "ppo_dual_clip_loss")
+    loss = getattr(reference, name)([gap], [0], [1], 0.25, *dual_clip, log_ratio_limit=20)
+    assert math.log(-float(loss)) == pytest.approx(max(gap, -20))
+
+
+@pytest.mark.parametrize("least", [-1, 0])
+def test_the_reference_refuses_a_matrix_that_is_not_positive_definite(least):
+    with refused("matrix must be positive definite"):
+        reference.conjugate_gradient([[1, 0], [0, least]], [1, 1], 2)

@@ -149,3 +149,9 @@ def test_a_counterexample_with_an_empty_cell_is_saved_and_shown(tmp_path, monkey
     assert report.counterexample.inputs["elite_fitness"].tolist() == [-INF]
     assert "-inf" in str(report)
     assert rlspec.check(impl.qd_score, "qd_score").ok
+
+
+@pytest.mark.parametrize(("strictly_fitter", "due"), [(False, [1, 0, 0, 1]), (True, [1, 1, 0, 0])])
+def test_tied_leaders_crowd_each_other_unless_rivals_must_be_strictly_fitter(strictly_fitter, due):
+    leaders = TIED_LEADERS | {"descriptors": [[0], [0.25], [10], [-20]]}
+    assert reference.dns_survivors(**leaders, capacity=2, strictly_fitter=strictly_fitter) == due

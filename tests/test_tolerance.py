@@ -3,8 +3,10 @@
 import math
 import sys
 import warnings
+from dataclasses import replace
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -40,6 +42,8 @@ def test_each_format_is_the_one_that_torch_has(name, bits):
     format, dtype = FORMATS[name], getattr(torch, name)
     assert format_named(dtype) is format_named(name) is format_named(format.numpy) is format
     assert (format.roundoff, format.largest) == (torch.finfo(dtype).eps / 2, torch.finfo(dtype).max)
+    assert replace(format).numpy == np.dtype(name)
+    assert (replace(format).numpy is ml_dtypes.bfloat16) == (name == "bfloat16")
     rounded = format.round(np.array([1 / 3]))
     assert rounded.dtype == np.float64
     assert rounded.item() == torch.tensor(1 / 3, dtype=torch.float64).to(dtype).item()
@@ -73,6 +77,7 @@ def test_an_unknown_format_is_refused_with_the_known_ones():
         (lambda a, b: a**2, 9, 16 - 9 + 9 / 8),
         (lambda a, b: b**-1, -1 / 4, 1 / 2 - 1 / 4 + 1 / 32),
         (lambda a, b: a / b, -3 / 4, 4 * (1 / 4 + 9 / 32) - 3 / 4 + 3 / 32),
+        (lambda a, b: Exact.of(8) / b, -2, 9 * (1 / 4 + 9 / 32) - 2 + 2 / 8),
         (lambda a, b: ball(2, 2).reciprocal(), 1 / 2, INF),
         (lambda a, b: ball(-0.0, 1).reciprocal(), -INF, INF),
         (lambda a, b: ball(-INF, INF).reciprocal(), 0, FLOOR),
@@ -107,6 +112,7 @@ def test_an_unknown_format_is_refused_with_the_known_ones():
         (lambda a, b: ball(3, 2).between(a), 3, 2),
         (lambda a, b: ball(INF, INF).between(ball(INF, INF)), INF, INF),
         (lambda a, b: ball(-INF, INF).between(a), 3, INF),
+        (lambda a, b: ball(-1e308, 0).between(ball(1.5e308, 0)), -1e308, INF),
         (lambda a, b: a.between(ball(-4, INF)), 3, INF),
         (lambda a, b: b.between(ball(3, INF)), 3, INF),
         # The larger of [2, 4] and [-3, 7] lies in [2, 7], and that of [-1, 7] and [1, 3] in [1, 7].
@@ -179,10 +185,12 @@ def slopes(number):
         (lambda x, y: x.value * y, 8, {"y": 2}),
         (lambda x, y: 8 - x, 6, {"x": -1}),
         (lambda x, y: x.like(3) * y, 12, {"y": 3}),
-        (lambda x, y: nx.exp(x.like(0)), 1, {}),
+        (lambda x, y: nx.sqrt(x.like(0)), 0, {}),
         (lambda x, y: nx.stop_gradient(x) * y, 8, {"y": 2}),
         (lambda x, y: nx.total([x.value, x, y, x]), 10, {"x": 2, "y": 1}),
         (lambda x, y: nx.give_or_take(3 * x, y), 6, {"x": 3}),
+        (lambda x, y: x.value / y, 1 / 2, {"y": -1 / 8}),
+        (lambda x, y: abs(x), 2, {"x": 1}),
         (lambda x, y: abs(x - y), 2, {"x": -1, "y": 1}),
         # x' = 8 + x y'/ 8 and y' = y, so x' = 8 + x y / 8.
         (lambda x, y: nx.fixed_point([[0, x / 8], [0, 0]], [8, y])[0], 9, {"x": 1 / 2, "y": 1 / 4}),
