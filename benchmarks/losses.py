@@ -1,5 +1,8 @@
 """One formula as eager torch, compiled torch and jitted JAX, for the races of the fused losses."""
 
+import statistics
+import timeit
+
 import numpy as np
 import pytest
 import torch
@@ -42,7 +45,7 @@ def with_gradient(loss, arrays):
     return call
 
 
-def race_loss(race, ours, in_torch, in_jax, arrays, note=""):
+def race_loss(race, ours, in_torch, in_jax, arrays):
     """Race forward and backward. `in_jax` maps a name to a function that imports and returns that loss."""
     arrays[0].requires_grad_()
 
@@ -56,7 +59,13 @@ def race_loss(race, ours, in_torch, in_jax, arrays, note=""):
         "compiled torch": lambda: with_gradient(compiled(in_torch), arrays),
         **{name: lambda make=make: jax_peer(make) for name, make in in_jax.items()},
     }
-    race(with_gradient(ours, arrays), peers, agree=_agree, note=note)
+    race(with_gradient(ours, arrays), peers, agree=_agree, note=lambda _: _autograd_floor(arrays[0]))
+
+
+def _autograd_floor(array):
+    """What any loss under autograd must cost, which bounds the ratio to JAX on a small batch."""
+    call = with_gradient(torch.sum, [array.new_zeros(2, requires_grad=True)])
+    return f"autograd alone takes {statistics.median(timeit.repeat(call, number=1, repeat=200)) * 1e6:.0f} us"
 
 
 def _agree(ours, theirs):

@@ -1,5 +1,7 @@
 """The categorical projection, and the two distributional losses with their gradients."""
 
+from functools import partial
+
 import torch
 from torch.nn import functional
 
@@ -80,12 +82,12 @@ def test_categorical_cross_entropy(race, size, device):
     race_loss(race, impl.categorical_cross_entropy, functional.cross_entropy, {"rlax": in_rlax}, arrays)
 
 
-def paired_quantile_loss(quantiles, targets):
-    count = quantiles.shape[1]
-    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
-    ours, theirs = torch.broadcast_tensors(quantiles[:, None], targets[:, :, None])
-    tilt = torch.where(theirs < ours, 1 - levels, levels)
-    return (tilt * functional.huber_loss(ours, theirs, reduction="none", delta=KAPPA)).mean() * count
+def sums_over_targets(xp, levels, quantiles, targets):
+    """Each quantile's loss and slope, in torch or jax.numpy."""
+    errors = quantiles[:, None] - targets[:, :, None]
+    clipped = errors.clip(-KAPPA, KAPPA)
+    pull = xp.where(errors > 0, 1 - levels, levels) * clipped
+    return (pull * (errors - 0.5 * clipped)).sum(1), pull.sum(1)
 
 
 @every_device
@@ -93,18 +95,35 @@ def paired_quantile_loss(quantiles, targets):
 def test_quantile_huber_loss(race, size, device):
     torch.manual_seed(0)
     arrays = torch.randn(size, device=device), torch.randn(size, device=device)
+    levels = (torch.arange(size[1], device=device) + 0.5) / size[1]
 
     def in_rlax():
         import jax
         from rlax._src.value_learning import quantile_regression_loss
 
-        levels = (jax.numpy.arange(size[1]) + 0.5) / size[1]
-        each = jax.vmap(
-            lambda quantiles, targets: quantile_regression_loss(quantiles, levels, targets, KAPPA)
-        )
+        each = jax.vmap(lambda q, y: quantile_regression_loss(q, levels.cpu().numpy(), y, KAPPA))
         return lambda *batch: each(*batch).mean()
 
-    def ours(quantiles, targets):
-        return impl.quantile_huber_loss(quantiles, targets, KAPPA)
+    # With the gradient written out, a compiler keeps no pairs for backward, and is many times faster.
+    def in_torch(quantiles, targets):
+        held = quantiles.detach()
+        losses, slopes = sums_over_targets(torch, levels, held, targets)
+        return (losses + slopes * (quantiles - held)).mean()
 
-    race_loss(race, ours, paired_quantile_loss, {"rlax": in_rlax}, arrays)
+    def loop_in_jax():
+        import jax
+
+        def loss(quantiles, targets):
+            held, zeros = jax.lax.stop_gradient(quantiles), jax.numpy.zeros_like(quantiles)
+
+            def add(sums, target):
+                terms = sums_over_targets(jax.numpy, levels.cpu().numpy(), held, target[:, None])
+                return (sums[0] + terms[0], sums[1] + terms[1]), None
+
+            (losses, slopes), _ = jax.lax.scan(add, (zeros, zeros), targets.T, unroll=8)
+            return (losses + slopes * (quantiles - held)).mean()
+
+        return loss
+
+    ours = partial(impl.quantile_huber_loss, kappa=KAPPA)
+    race_loss(race, ours, in_torch, {"rlax": in_rlax, "JAX loop": loop_in_jax}, arrays)

@@ -1,6 +1,9 @@
 """LQL's loss and its gradient, beside every pair at once, as in the authors' code, and a loop in JAX."""
 
+from functools import partial
+
 import torch
+from torch.nn.functional import pad
 
 from benchmarks.losses import every_device, race_loss, sizes
 from rlspec import impl
@@ -8,8 +11,9 @@ from rlspec import impl
 GAMMA = 0.99
 
 
-def dense_loss(xp, steps, q, next_values, rewards, terminated, truncated):
-    """In torch or jax.numpy. Each gap is a term in i plus a discounted term in j, which is the least work."""
+def dense_loss(xp, hold, steps, online, next_values, rewards, terminated, truncated):
+    """In torch or jax.numpy. With the gradient written out, a compiler need keep no pairs for backward."""
+    q = hold(online)
     distance = steps - steps[:, None]
     discount = xp.where(distance >= 0, GAMMA ** abs(distance), 0)
     to_go = rewards @ discount.T
@@ -19,14 +23,38 @@ def dense_loss(xp, steps, q, next_values, rewards, terminated, truncated):
     targets = rewards + GAMMA * xp.where(terminated, 0, next_values)
     lower = (to_go - q)[:, :, None] + discount * (targets - to_go)[:, None]
     upper = ((to_go - rewards) / GAMMA - next_values)[:, :, None] + discount * ((q - to_go) / GAMMA)[:, None]
-    hinges = xp.where(valid, xp.where(lower > 0, lower, 0) ** 2 + xp.where(upper > 0, upper, 0) ** 2, 0)
-    return ((targets - q) ** 2).mean() + hinges.sum() / valid.sum().clip(1)
+    lower, upper = xp.where(valid, lower.clip(0), 0), xp.where(valid, upper.clip(0), 0)
+    slope = (upper * discount).sum(1) / GAMMA - lower.sum(2)
+    hinges = (lower**2 + upper**2).sum(2) + 2 * slope * (online - q)
+    return ((targets - online) ** 2).mean() + hinges.sum() / valid.sum().clip(1)
+
+
+def loop_in_torch(online, next_values, rewards, terminated, truncated):
+    """One distance at a time, time-major. Compiling unrolls it, so it suits only short rows."""
+    q, after, paid, dead, late = (
+        x.T.contiguous() for x in (online.detach(), next_values, rewards, terminated, truncated)
+    )
+    targets, alive = paid + GAMMA * after.masked_fill(dead, 0), ~(dead | late)
+    bootstrapped, logged, valid = targets, q[1:], torch.ones_like(alive)
+    squares = slope = count = 0
+    for distance in range(1, len(q)):
+        bootstrapped, valid = paid[:-distance] + GAMMA * bootstrapped[1:], alive[:-distance] & valid[1:]
+        lower = (bootstrapped - q[:-distance]).relu() * valid
+        upper = (logged - after[:-distance]).relu() * valid
+        logged = paid[1:-distance] + GAMMA * logged[1:]
+        early, later = (0, 0, 0, distance), (0, 0, distance, 0)
+        squares, count = squares + pad(lower**2 + upper**2, early), count + pad(valid.float(), early)
+        slope = slope - pad(lower, early) + GAMMA ** (distance - 1) * pad(upper, later)
+    hinges = squares + 2 * slope * (online.T - q)
+    return ((targets - online.T) ** 2).mean() + hinges.sum() / count.sum().clip(1)
 
 
 def dense_in_jax():
-    import jax.numpy as jnp
+    import jax
 
-    return lambda q, *rest: dense_loss(jnp, jnp.arange(q.shape[1]), q, *rest)
+    return lambda q, *rest: dense_loss(
+        jax.numpy, jax.lax.stop_gradient, jax.numpy.arange(q.shape[1]), q, *rest
+    )
 
 
 def loop_in_jax():
@@ -75,7 +103,7 @@ def test_lql_loss(race, size, device):
     race_loss(
         race,
         lambda *arrays: impl.lql_loss(*arrays, GAMMA, 1.0),
-        lambda *arrays: dense_loss(torch, steps, *arrays),
+        loop_in_torch if size[1] <= 8 else partial(dense_loss, torch, torch.detach, steps),
         {"JAX pairs": dense_in_jax, "JAX loop": loop_in_jax},
         floats + flags,
     )

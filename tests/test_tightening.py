@@ -38,6 +38,21 @@ def test_tightening_bounds():
     worked("tightening_bounds", ([[4, 6, -inf]], [[inf, inf, 12]]), **inputs, gamma="1/2", n=2)
 
 
+@pytest.mark.parametrize("n", [*range(1, 13), 100])
+def test_impl_tightening_bounds_reach_exactly_n_steps(n):
+    # With rewards of 1 and no discount, the farthest bound on each side is the tightest.
+    zeros, never, steps = torch.zeros(1, 14), torch.zeros(1, 14, dtype=torch.bool), torch.arange(14.0)
+    lower, upper = impl.tightening_bounds(zeros, zeros, zeros + 1, never, never, 1.0, n)
+    assert lower[0].tolist() == [*(14 - steps[:-1]).clamp(max=n + 1).tolist(), -inf]
+    assert upper[0].tolist() == [inf, inf, *(-steps[2:].clamp(max=n + 1)).tolist()]
+
+
+def test_impl_tightening_bounds_need_an_axis_of_steps():
+    zero, no = torch.tensor(0.0), torch.tensor(False)
+    with pytest.raises(ValueError, match="rewards must have axes"):
+        impl.tightening_bounds(zero, zero, zero, no, no, 0.9, 2)
+
+
 def test_tightening_loss():
     # With the bounds above, td = (1 + 9 + 36) / 3 and hinges = ((4 - 0)^2 + (6 - 1)^2 + (14 - 12)^2) / 3.
     inputs = {"q_target": [[5, 0, 0]], "next_values": [[0, 4, 16]], "rewards": [[1, 2, 0]], **NO_ENDS}

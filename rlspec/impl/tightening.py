@@ -1,7 +1,6 @@
 """Optimality tightening and long-horizon Q-learning. Arrays are [..., T]."""
 
-from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,18 +19,6 @@ from rlspec.impl.validation import (
 )
 
 __all__ = ["best_of_n", "lql_chunked_loss", "lql_loss", "tightening_bounds", "tightening_loss"]
-
-
-def _windows(
-    rewards: Tensor, alive: Tensor, gamma: float, longest: int
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """For each length: each window's discounted rewards, and whether it lies in one episode."""
-    earned, whole = rewards, torch.ones_like(alive)
-    for length in range(1, min(longest, rewards.shape[-1]) + 1):
-        if length > 1:
-            whole = alive[..., : 1 - length] & whole[..., 1:]
-            earned = rewards[..., : 1 - length] + gamma * earned[..., 1:]
-        yield length, earned, whole
 
 
 def lql_loss(
@@ -72,6 +59,30 @@ def lql_chunked_loss(
     return operator.lql(arrays, numbers)
 
 
+class _Windows(NamedTuple):
+    """For each step that has another `length` on: the rewards between, and whether both share an episode."""
+
+    length: int
+    discount: float
+    earned: Tensor
+    linked: Tensor
+
+    def doubled(self) -> "_Windows":
+        length, discount, earned, linked = self
+        earned = earned[..., :-length] + discount * earned[..., length:]
+        return _Windows(2 * length, discount**2, earned, linked[..., :-length] & linked[..., length:])
+
+    def carry_back(self, lower: Tensor) -> Tensor:
+        """The lower bounds that follow from those `length` steps later."""
+        carried = self.earned + self.discount * lower[..., self.length :]
+        return pad(carried.where(self.linked, -torch.inf), (0, self.length), value=-torch.inf)
+
+    def carry_on(self, upper: Tensor) -> Tensor:
+        """The upper bounds that follow from those `length` steps earlier."""
+        carried = (upper[..., : -self.length] - self.earned) / self.discount
+        return pad(carried.where(self.linked, torch.inf), (self.length, 0), value=torch.inf)
+
+
 def tightening_bounds(
     q_target: Tensor,
     next_values: Tensor,
@@ -91,21 +102,23 @@ def tightening_bounds(
         terminated=terminated,
         truncated=truncated,
     )
+    check_axes(rewards=(rewards, "... T"))
     check_range("gamma", gamma, 0, 1, open_low=True)
     check_count("n", n)
-    logged, after = widened(q_target), widened(next_values).masked_fill(terminated, 0)
-    alive = ~(terminated | truncated)
-    lower, upper = torch.full_like(logged, -torch.inf), torch.full_like(logged, torch.inf)
-    for length, earned, whole in _windows(widened(rewards), alive, gamma, n + 1):
-        if length > 1:
-            count = earned.shape[-1]
-            below = (earned + gamma**length * after[..., -count:]).where(whole, -torch.inf)
-            above = ((logged[..., :count] - earned) / gamma**length).where(
-                whole & alive[..., -count:], torch.inf
-            )
-            lower = lower.maximum(pad(below, (0, length - 1), value=-torch.inf))
-            upper = upper.minimum(pad(above[..., :-1], (length, 0), value=torch.inf))
-    return lower.to(q_target.dtype), upper.to(q_target.dtype)
+    if rewards.shape[-1] < 2:
+        return torch.full_like(q_target, -torch.inf), torch.full_like(q_target, torch.inf)
+    paid = widened(rewards)
+    step = windows = _Windows(1, gamma, paid[..., :-1], ~(terminated | truncated)[..., :-1])
+    lower = paid + gamma * widened(next_values).masked_fill(terminated, 0)
+    upper = step.carry_on(widened(q_target))
+    # Each round extends the bounds' reach by the windows' length, so there are at most 2 log2(n).
+    left = min(n, rewards.shape[-1] - 1) - 1
+    while left:
+        lower, upper = lower.maximum(windows.carry_back(lower)), upper.minimum(windows.carry_on(upper))
+        left -= windows.length
+        if left and left % (2 * windows.length) == 0:
+            windows = windows.doubled()
+    return step.carry_back(lower).to(q_target.dtype), step.carry_on(upper).to(q_target.dtype)
 
 
 def tightening_loss(
@@ -139,6 +152,6 @@ def best_of_n(q: Tensor, q_target: Tensor, ensemble: Literal["mean", "min"] = "m
     check_axes(q=(q, "... E N"))
     if ensemble not in ("mean", "min"):
         raise ValueError(f"ensemble must be one of mean, min, got {ensemble!r}")
-    best = widened(q).sum(-2, keepdim=True).argmax(-1, keepdim=True)
-    scores = q_target.take_along_dim(best, -1).squeeze(-1)
+    best = widened(q).sum(-2, keepdim=True).max(-1, keepdim=True).indices
+    scores = q_target.gather(-1, best.expand(*q.shape[:-1], 1)).squeeze(-1)
     return scores.mean(-1) if ensemble == "mean" else scores.amin(-1)

@@ -94,13 +94,19 @@ def test_a_large_batch_loses_no_accuracy(name, device):
     assert loss(*repeated, *numbers).item() == pytest.approx(loss(*arrays, *numbers).item(), rel=1e-6)
 
 
-@pytest.mark.slow
-def test_more_atoms_than_float32_can_count(device):
-    # The last atom but one has the index 2^24 + 3, which rounds up.
-    probs = torch.zeros(2, 2**24 + 5, device=device)
-    probs[:, -1] = 1
-    projected = impl.categorical_projection(probs, probs.new_tensor([9, -9]), probs.new_ones(2), 0, 1)
-    assert projected[0, -4:].sum() == projected[1, 0] == 1
+@pytest.mark.parametrize("discount", [1e-30, 1e-3, 0.3, 0.5, 0.9, 0.999, 1, 1.001, 40, -1])
+def test_the_projection_keeps_mass_at_any_discount_and_shift(discount, device):
+    (probs, rewards, _), support = inputs("categorical_projection", (200, 101), torch.float32, device)
+    arrays = [probs, 4 * rewards, torch.full_like(rewards, discount)]
+    found = results("categorical_projection", arrays, support)
+    assert_matches_plain("categorical_projection", arrays, support, found)
+    torch.testing.assert_close(found[0].sum(-1), probs.sum(-1), rtol=0, atol=1e-6)
+
+
+def test_more_atoms_than_float32_can_count_are_refused(device):
+    one = torch.ones(1, device=device)
+    with pytest.raises(ValueError, match="use float64"):
+        impl.categorical_projection(one.expand(1, 2**24 + 1), one, one, 0, 1)
 
 
 @every_operator

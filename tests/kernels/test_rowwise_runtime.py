@@ -93,6 +93,10 @@ def test_targets_from_inference_mode(name):
     with torch.inference_mode():
         targets = [x.clone() for x in arrays[1:]]
     assert_matches_plain(name, arrays, numbers, results(name, [arrays[0], *targets], numbers))
+    loss = getattr(impl, name)
+    assert torch.autograd.gradgradcheck(
+        lambda x: loss(x, *targets, *numbers), arrays[0].requires_grad_(), fast_mode=True
+    )
 
 
 @every_loss

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from rlspec.impl.precision import widened
 Arrays = Sequence[Tensor]
 Numbers = Sequence[float]
 _HAS_TRITON = find_spec("triton") is not None
+_IS_CPU = attrgetter("is_cpu")
 _TAGS = (torch.Tag.pt2_compliant_tag,)
 
 
@@ -50,9 +52,12 @@ class Kernel:
         The other arrays are held constant.
         """
         first = widened(arrays[0])
-        wide = first, *[_constant(array, first.dtype) for array in arrays[1:]]
+        dtype, wide = first.dtype, [first]
+        for array in arrays[1:]:
+            held = array.detach() if array.requires_grad else array
+            wide.append(held if held.dtype is dtype or held.dtype is torch.bool else held.to(dtype))
         if is_transformed() or not (first.is_cpu or (first.is_cuda and _HAS_TRITON)):
-            result = self.plain(*wide, *numbers)
+            result = self.plain(first, *map(Tensor.detach, wide[1:]), *numbers)
         elif torch.compiler.is_compiling():
             result = self._dispatched(wide, numbers, _is_annealed(numbers))
         else:
@@ -83,17 +88,16 @@ class Kernel:
         return first.new_empty(first.shape)
 
     def _launch(self, arrays: Arrays, numbers: Numbers, *outputs: Tensor | None) -> None:
-        first = arrays[0]
-        device = first.device
+        arguments = *map(Tensor.contiguous, arrays), *map(float, numbers), *outputs
+        if all(map(_IS_CPU, arrays)):
+            body(self.name, "cpu")(*arguments)
+            return
+        device = arrays[0].device
         for name, array in zip(self.names, arrays, strict=True):
             if array.device != device:
                 raise ValueError(f"{name} is on {array.device}, but {self.names[0]} is on {device}")
-        arguments = *map(Tensor.contiguous, arrays), *map(float, numbers), *outputs
-        if first.is_cuda:
-            with torch.cuda.device(device):
-                body(self.name, "cuda")(*arguments)
-        else:
-            body(self.name, "cpu")(*arguments)
+        with torch.cuda.device(device):
+            body(self.name, "cuda")(*arguments)
 
     def _define(self, name: str, parameters: list[str], tags: tuple[torch.Tag, ...]) -> Any:
         torch.library.define(f"rlspec::{name}", self.schema.format(", ".join(parameters)), tags=tags)
@@ -117,11 +121,6 @@ class Kernel:
             if array.is_floating_point() and array.dtype != dtype:
                 raise ValueError(f"{name} must be a {dtype} tensor, got {array.dtype}")
         return self._compute(arrays, numbers, *options)
-
-
-def _constant(array: Tensor, dtype: torch.dtype) -> Tensor:
-    held = array.detach()
-    return held if held.dtype is dtype or held.dtype is torch.bool else held.to(dtype)
 
 
 def allocate(like: Tensor) -> Tensor:

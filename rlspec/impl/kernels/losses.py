@@ -65,7 +65,7 @@ class Loss(Kernel):
         ctx.set_materialize_grads(False)
         tensors = [x for x in inputs if isinstance(x, Tensor)]
         ctx.others = inputs[len(tensors) :]
-        ctx.save_for_backward(output[1], *map(_saveable, tensors))
+        ctx.save_for_backward(output[1], *_saveable(tensors))
 
     def _backward(self, ctx: Any, cotangent: Tensor | None, unused: None) -> tuple[Tensor | None, ...]:
         gradient, *tensors = ctx.saved_tensors
@@ -90,9 +90,8 @@ class _EagerLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, first: Tensor, call: tuple[Loss, Arrays, Numbers]) -> Tensor:
         ctx.kernel, arrays, ctx.numbers = call
-        loss: Tensor
-        loss, ctx.gradient = ctx.kernel._compute(arrays, ctx.numbers, True)
-        ctx.save_for_backward(*map(_saveable, arrays))
+        loss, ctx.gradient = call[0]._compute(arrays, ctx.numbers, True)
+        ctx.save_for_backward(*_saveable(arrays))
         return loss
 
     @staticmethod
@@ -107,9 +106,9 @@ class _EagerLoss(torch.autograd.Function):
         return gradient if cotangent.item() == 1 else gradient.mul_(cotangent), None
 
 
-def _saveable(array: Tensor) -> Tensor:
+def _saveable(arrays: Arrays) -> Arrays:
     """Targets are often made in inference mode, whose tensors autograd refuses to keep."""
-    return array.clone() if array.is_inference() else array
+    return [array.clone() if array.is_inference() else array for array in arrays]
 
 
 def _is_one_number(cotangent: Tensor) -> bool:

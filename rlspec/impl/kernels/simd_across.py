@@ -6,7 +6,6 @@
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rlspec.impl.kernels.simd import WIDTH, Lanes, Mask, ahead, where
@@ -67,14 +66,13 @@ def doubled(typing, lanes):
 
 
 @intrinsic
-def floor(typing, lanes):
-    def generate(context, builder, signature, arguments):
-        vector = arguments[0].type
-        name = f"llvm.floor.v{WIDTH}{vector.element.intrinsic_name}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector]), name)
-        return builder.call(function, arguments)
+def numbered(typing, real):
+    """0 to 15."""
 
-    return lanes(lanes), generate
+    def generate(context, builder, signature, arguments):
+        return context.get_value_type(signature.return_type)([float(lane) for lane in range(WIDTH)])
+
+    return Lanes(real.dtype)(real), generate
 
 
 @inlined

@@ -35,9 +35,10 @@ def launch(
     chunks, cells, steps = q.shape[-1], next_values.numel(), rewards.numel()
     rows, critics, sizes = cells // chunks, q.numel() // cells, (chunks, steps // cells, int(chunk_size))
     counted = in_pieces(count_terms, (terminated, truncated), *sizes, rows=rows, nanoseconds=steps / 4)
-    td, lower, upper = (critics * max(sum(x), 1) for x in zip(*counted, strict=True))
+    td, lower, upper = map(sum, zip(*counted, strict=True))
+    td, lower, upper = critics * (td or 1), critics * (lower or 1), critics * (upper or 1)
     numbers = gamma, 1 / td, hinge_weight / lower, hinge_weight / upper, critics, *sizes
-    arrays, cost = (q, next_values, rewards, terminated, truncated, gradient), steps + upper / 16
+    arrays, cost = (q, next_values, rewards, terminated, truncated, gradient), steps + q.numel() + upper / 12
     write(loss, sum(in_pieces(compiled(REAL[loss.dtype]), arrays, *numbers, rows=rows, nanoseconds=cost)))
 
 

@@ -30,12 +30,13 @@ def check(
     if chunked:
         check_same_shape(rewards=rewards, terminated=terminated, truncated=truncated)
         check_axes(q=(q, "... E N"), next_values=(next_values, "... N"), rewards=(rewards, "... N K"))
-    else:
+    elif not (
+        q.ndim and q.shape == next_values.shape == rewards.shape == terminated.shape == truncated.shape
+    ):
         check_same_shape(
             q=q, next_values=next_values, rewards=rewards, terminated=terminated, truncated=truncated
         )
-        if not q.ndim:
-            check_axes(q=(q, "... T"))
+        check_axes(q=(q, "... T"))
     stride = rewards.shape[-1] if chunked else 1
     if stride % chunk_size or not stride:
         raise ValueError(f"chunk_size is {chunk_size}, which does not divide rewards' last axis, {stride}")

@@ -19,7 +19,7 @@ RUN = 256
 def launch(quantiles: Tensor, targets: Tensor, kappa: float, loss: Tensor, gradient: Tensor | None) -> None:
     count, samples, size = quantiles.shape[-1], targets.shape[-1], targets.numel()
     body, arrays = compiled(REAL[loss.dtype]), (quantiles, targets, gradient)
-    cost = size * -(-count // WIDTH)
+    cost = 0.7 * size * -(-count // WIDTH)
     write(
         loss,
         sum(in_pieces(body, arrays, kappa, 1 / size, count, samples, rows=size // samples, nanoseconds=cost)),

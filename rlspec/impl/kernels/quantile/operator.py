@@ -14,7 +14,8 @@ from rlspec.impl.validation import check_axes, check_floating, check_range
 
 def check(quantiles: Tensor, targets: Tensor, kappa: float) -> None:
     check_floating(quantiles=quantiles, targets=targets)
-    check_axes(quantiles=(quantiles, "... N"), targets=(targets, "... M"))
+    if not (quantiles.ndim and targets.ndim and quantiles.shape[:-1] == targets.shape[:-1]):
+        check_axes(quantiles=(quantiles, "... N"), targets=(targets, "... M"))
     check_range("kappa", kappa, 0, math.inf, open_low=True, open_high=True)
 
 

@@ -12,7 +12,7 @@ def loss(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:
     held, count = quantiles.detach(), quantiles.shape[-1]
     levels = (torch.arange(count, dtype=held.dtype, device=held.device) + 0.5) / count
     value = slope = curvature = torch.zeros_like(held)
-    for block in targets.split(partners_at_once(held, targets.shape[-1]), -1):
+    for block in torch.split(targets, partners_at_once(held, targets.shape[-1]), -1):
         errors = held.unsqueeze(-2) - block.unsqueeze(-1)
         tilt, clipped = torch.where(errors > 0, levels.flip(0), levels), errors.clamp(-kappa, kappa)
         pull = tilt * clipped
