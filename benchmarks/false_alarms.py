@@ -11,6 +11,8 @@ import time
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 
+import jax
+
 from tests.blind.registry import candidates
 
 # In effect none, so that a busy machine raises no alarm.
@@ -28,13 +30,20 @@ def main() -> int:
     chosen = [c for c in candidates() if c.is_right and any(fnmatchcase(c.name, p) for p in options.only)]
     if not chosen:
         parser.error("no right candidate has such a name")
+    # First, so that a missing compiler shows at once.
+    chosen.sort(key=lambda candidate: candidate.compiler is None)
 
     totals, alarms = defaultdict(Counter), []
     for seed, candidate in enumerate(itertools.cycle(chosen), options.seed):
         started = time.process_time()
         report = candidate.check(profile=options.profile, dtype=options.dtype, seed=seed, timeout=TIMEOUT)
+        jax.clear_caches()  # It would keep a program for every shape of every check.
         line = f"{candidate.name:44} seed {seed:10} {report.cases:6,} cases  {report.verdict:10}"
         print(f"{line} {time.process_time() - started:5.1f} s", flush=True)
+        if candidate.compiler:
+            print(
+                *(f"  not covered: {gap}\n" for gap in report.not_covered if "eager" in gap), sep="", end=""
+            )
         if not report.ok:
             print(report, flush=True)
             alarms.append(line)

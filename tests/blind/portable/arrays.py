@@ -97,11 +97,7 @@ def jitted(body):
 
 
 def compiled(body, backend):
-    # With fullgraph, reaching the limit raises, so no case is counted as compiled that ran eagerly.
-    @functools.cache
-    def graph():
-        function = torch.compile(body, backend=backend, dynamic=True, fullgraph=True)
-        return torch._dynamo.config.patch(recompile_limit=64)(function)
+    graph = functools.cache(lambda: torch.compile(body, backend=backend, dynamic=True, fullgraph=True))
 
     # torch compiles some functions again for each value of a Python float.
     def traced(x):
