@@ -55,6 +55,10 @@ def check(
     if folder:
         trial = replace(trial, saved=saving.saved_inputs(folder, record, target))
     report = run(trial)
+    if report.counterexample and 0 < report.cases <= len(trial.saved):
+        # The report must not depend on what others have saved, so it comes from the seed if it can.
+        alone = run(replace(trial, saved=()))
+        report = alone if alone.counterexample else report
     if folder and report.counterexample:
         report = saving.save(report, trial, folder, target)
     return concluded(report, raises)
