@@ -7,6 +7,8 @@ so the episodes here end by termination alone; rlspec still reads both flags.
 """
 
 import os
+import statistics
+import timeit
 from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 
@@ -191,8 +193,11 @@ def peers_of(name, data):
 
 
 @cache
-def copy_bandwidth():
-    """Bytes read and written a second by a large copy on the GPU."""
+def copy_bandwidth(device, moved):
+    """Bytes read and written a second by a copy: a large one on a GPU, one of `moved` on the CPU."""
+    if device == "cpu":
+        source, copy = torch.randn(2, moved // 8)
+        return moved / statistics.median(timeit.repeat(partial(copy.copy_, source), number=1, repeat=15))
     from triton.testing import do_bench
 
     source = torch.randn(2**28, device="cuda")
@@ -215,8 +220,7 @@ def test_returns(race, device, size, layout, name, monkeypatch):
         moved -= data.next_values.nbytes  # It needs them only where an episode or a row is cut.
 
     def bandwidth(seconds):
-        share = f", {moved / seconds / copy_bandwidth():.0%} of a copy" if device == "cuda" else ""
-        return f"[{moved / seconds / 1e9:.0f} GB/s{share}]"
+        return f"[{moved / seconds / 1e9:.0f} GB/s, {moved / seconds / copy_bandwidth(device, moved):.0%} of a copy]"
 
     peers = peers_of(name, data)
     race(

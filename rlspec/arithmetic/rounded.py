@@ -125,8 +125,7 @@ class Rounded(Scalar):
     def as_larger_of(self, a: Number, b: Number) -> "Rounded":
         a, b = self.like(a), self.like(b)
         mid = max(a.mid, b.mid)
-        low, high = max(a.mid - a.radius, b.mid - b.radius), max(a.mid + a.radius, b.mid + b.radius)
-        return self._exactly(mid, max(mid - low, high - mid))
+        return self._exactly(mid, max(a.mid + a.radius, b.mid + b.radius) - mid)
 
     def widened(self, slack: Number, scales: Vector) -> "Rounded":
         more = self.like(slack).mid + self.unit * max(abs(self.like(scale).mid) for scale in scales)

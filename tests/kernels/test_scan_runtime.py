@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from rlspec import impl
-from rlspec.impl.kernels import threads
+from rlspec.impl.kernels import pages, threads
 from rlspec.impl.kernels.scan import cpu, operator, plain
 from rlspec.impl.kernels.scan.layout import Scan
 from tests.kernels.scan_cases import (
@@ -141,7 +141,7 @@ def test_a_pool_that_has_shut_down(monkeypatch):
 
 
 def test_a_large_output_on_huge_pages(monkeypatch):
-    monkeypatch.setattr(cpu, "HUGE_PAGE_ELEMENTS", 1)
+    monkeypatch.setattr(pages, "HUGE_PAGE_ELEMENTS", 1)
     monkeypatch.setattr(cpu, "ELEMENTS_PER_THREAD", 1024)
     assert_matches_loop("vtrace", inputs("vtrace", (3, 1000)))
 

@@ -1,8 +1,5 @@
 """Launch the Numba body, on as many threads as torch is allowed."""
 
-import ctypes
-import mmap
-import sys
 from functools import cache
 from typing import Any
 
@@ -10,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlspec.impl.kernels.pages import ask_for_huge_pages
 from rlspec.impl.kernels.scan.layout import READS, Scan, allocate, densify
 from rlspec.impl.kernels.threads import share_out
 
@@ -17,7 +15,6 @@ from rlspec.impl.kernels.threads import share_out
 ELEMENTS_PER_THREAD = 1 << 18
 # Time-major threads share every step's line of memory, so each needs a long run of it.
 COLUMNS_PER_THREAD = 1024
-HUGE_PAGE_ELEMENTS = 1 << 22
 _REALS = {torch.float32: np.float32, torch.float64: np.float64}
 _KINDS = {kind: number for number, kind in enumerate(READS)}
 
@@ -52,8 +49,8 @@ def launch(scan: Scan, outputs: list[Tensor], time_major: bool) -> None:
     rows = size // steps
     body = _compiled(out.dtype)
     arguments = _KINDS[scan.kind], *addresses, *scan.numbers, rows, steps, time_major
-    if size >= HUGE_PAGE_ELEMENTS and sys.platform == "linux":
-        _ask_for_huge_pages(outputs)
+    for output in outputs:
+        ask_for_huge_pages(output)
     repaid = size // ELEMENTS_PER_THREAD
     if time_major:
         repaid = min(repaid // 2, rows // COLUMNS_PER_THREAD)
@@ -70,14 +67,6 @@ def _launch_in_float32(scan: Scan, outputs: list[Tensor], time_major: bool) -> N
     launch(wide, results, time_major)
     for output, result in zip(outputs, results, strict=True):
         output.copy_(result)
-
-
-def _ask_for_huge_pages(outputs: list[Tensor]) -> None:
-    """Faulting a large output in 4 kB at a time takes longer than the scan. NumPy gives the same hint."""
-    for output in outputs:
-        skip = -output.data_ptr() % mmap.PAGESIZE
-        start, length = ctypes.c_void_p(output.data_ptr() + skip), ctypes.c_size_t(output.nbytes - skip)
-        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 @cache
