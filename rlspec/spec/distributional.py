@@ -9,21 +9,25 @@ from numpy.random import Generator
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import distributional as reference
+from rlspec.spec.batches import ENDING
 from rlspec.spec.choices import indistinguishable, tied_for_best
-from rlspec.spec.conventions import REDUCTION
+from rlspec.spec.conventions import REDUCTION, SMOOTH_L1
 from rlspec.spec.domains import Real, Simplex
 from rlspec.spec.faults import distributional as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import GAMMA, Interval, positive
 from rlspec.spec.laws import distributional as laws
-from rlspec.spec.q_learning.targets import ENDING, SMOOTH_L1, huber
+from rlspec.spec.q_learning.targets import huber
 from rlspec.spec.record import Array, Axis, Convention, Inputs
 from rlspec.spec.registry import operator
 
 __all__ = [
-    "categorical_cross_entropy", "categorical_projection", "distributional_policy_evaluation",
-    "quantile_huber_loss", "quantile_target",
-]  # fmt: skip
+    "categorical_cross_entropy",
+    "categorical_projection",
+    "distributional_policy_evaluation",
+    "quantile_huber_loss",
+    "quantile_target",
+]
 
 # With these bounds, (v_max - v_min) / spacing rounds to more than the last index: at 96 atoms in float64,
 # and at 51 and 101 in float32.
@@ -31,7 +35,7 @@ SUPPORT = {
     "v_min": Interval(-math.inf, math.inf, typical=-2.5625, simplest=0),
     "v_max": Interval(-math.inf, math.inf, typical=0.75),
 }
-ATOMS = Axis("atom", (51, 96, 101), 601, least=2)
+_ATOMS = {"N": Axis("atom", (51, 96, 101), 601, least=2), "B": Axis("row", (17, 130), 4100)}
 
 
 def support_has_width(v_min: float, v_max: float) -> Inputs:
@@ -111,7 +115,12 @@ def shifts_one_greedy_action(
     return None
 
 
+def atoms(count: int, v_min: Number, v_max: Number) -> Vector:
+    return [v_min + (v_max - v_min) * i / (count - 1) for i in range(count)]
+
+
 def projected(masses: Vector, points: Vector, v_min: Number, v_max: Number) -> Vector:
+    """Masses at any points, shared between the neighbouring atoms of a support with as many."""
     spacing = (v_max - v_min) / (len(masses) - 1)
     clipped = [nx.clip(x, v_min, v_max) for x in points]
     return [
@@ -131,7 +140,7 @@ def projected(masses: Vector, points: Vector, v_min: Number, v_max: Number) -> V
     reference=reference.categorical_projection,
     equation="m_i = sum_j p_j (1 - |clip(r + discount z_j, v_min, v_max) - z_i| / dz)+,  z_i = v_min + i dz",
     source="Bellemare et al. 2017 (reconstructed)",
-    axes={"N": ATOMS, "B": Axis("row", (17, 130), 4100)},
+    axes=_ATOMS,
     constraints=(support_has_width,),
     corners=(
         atoms_land_on_atoms,
@@ -147,7 +156,7 @@ def categorical_projection(
     probs: Matrix, rewards: Vector, discounts: Vector, v_min: Number, v_max: Number
 ) -> Matrix:
     """C51's target: reward + discount Z, put back on Z's atoms. The discount is 0 at a termination."""
-    support = reference.atoms(len(probs[0]), v_min, v_max)
+    support = atoms(len(probs[0]), v_min, v_max)
     return [
         projected(row, [reward + discount * z for z in support], v_min, v_max)
         for row, reward, discount in zip(probs, rewards, discounts, strict=True)
@@ -160,7 +169,7 @@ def categorical_projection(
     reference=reference.categorical_cross_entropy,
     equation="loss = mean over rows of -sum_i m_i log softmax(logits)_i",
     source="Bellemare et al. 2017 (reconstructed)",
-    axes={"N": ATOMS, "B": Axis("row", (17, 130), 4100)},
+    axes=_ATOMS,
     conventions=(REDUCTION,),
     laws=laws.CATEGORICAL_CROSS_ENTROPY,
     faults=faults.CATEGORICAL_CROSS_ENTROPY,
@@ -270,7 +279,7 @@ def distributional_policy_evaluation(
     v_max: Number,
 ) -> Matrix:
     """One projected Bellman backup of each state's distribution of returns. Repeated, it converges."""
-    support = reference.atoms(len(probs[0]), v_min, v_max)
+    support = atoms(len(probs[0]), v_min, v_max)
 
     def backup(s: int) -> Vector:
         steps = [(a, t) for a in range(len(policy[s])) for t in range(len(probs))]

@@ -20,7 +20,7 @@ from rlspec.spec.laws import sequences as laws
 from rlspec.spec.masking import Padded, garbage_in
 from rlspec.spec.record import Array, Axis, Convention, Function
 from rlspec.spec.registry import operator
-from rlspec.spec.returns import BESSEL, EPS_ON, standardised
+from rlspec.spec.returns.normalisation import BESSEL, EPS_ON, standardised
 
 __all__ = ["aggregate_loss", "group_advantages", "kl_estimate", "masked_gae", "masked_mean", "masked_whiten"]
 
@@ -30,6 +30,7 @@ TOKENS = Array("B T", Padded())
 LOG_PROBS = Padded(-80, 0)
 _TOKEN = Axis("token", (33, 130, 1030), 8200)
 _SEQUENCE = Axis("sequence", (17, 130), 1030)
+_TOKEN_AXES = {"B": _SEQUENCE, "T": _TOKEN}
 
 
 def _masked(*names: str, needs: tuple[Function, ...] = ()) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def _where(mask: Flags) -> list[tuple[int, int]]:
     reference=reference.masked_mean,
     equation="sum of values where mask / count of mask",
     source="the code of verl 0.9.1",
-    axes={"B": _SEQUENCE, "T": _TOKEN},
+    axes=_TOKEN_AXES,
     laws=laws.MASKED_MEAN,
     faults=faults.MASKED_MEAN,
     **_masked("values", needs=(one_token_counts,)),
@@ -116,7 +117,7 @@ def masked_whiten(
     reference=reference.masked_gae,
     equation="A[t] = r[t] + gamma V[t'] - V[t] + gamma lam A[t'], where t' is the next counted token",
     source="the code of verl 0.9.1, before its whitening",
-    axes={"B": _SEQUENCE, "T": _TOKEN},
+    axes=_TOKEN_AXES,
     laws=laws.MASKED_GAE,
     faults=faults.MASKED_GAE,
     **_masked("rewards", "values"),
@@ -216,7 +217,7 @@ def kl_estimate(log_probs: Matrix, ref_log_probs: Matrix, mask: Flags, estimator
     reference=reference.aggregate_loss,
     equation="mean over rows of (sum of losses where mask / count of mask)",
     source="the code of verl 0.9.1 and TRL 1.21.0",
-    axes={"B": _SEQUENCE, "T": _TOKEN},
+    axes=_TOKEN_AXES,
     conventions=(
         Convention(
             "aggregation",

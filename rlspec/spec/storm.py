@@ -7,9 +7,10 @@ from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import storm as reference
 from rlspec.reference.storm import Tables
-from rlspec.spec.domains import Flag, Index, Real, Simplex
+from rlspec.spec.batches import ACTIONS, ENDING, FEW_ROWS, STATES
+from rlspec.spec.domains import Real, Simplex
 from rlspec.spec.faults import storm as faults
-from rlspec.spec.hyperparameters import GAMMA, Interval, not_negative, positive
+from rlspec.spec.hyperparameters import Interval, not_negative, positive
 from rlspec.spec.laws import storm as laws
 from rlspec.spec.record import Array, Axis, Convention
 from rlspec.spec.registry import operator
@@ -18,12 +19,7 @@ __all__ = ["storm_actor_step", "storm_adaptive_step", "storm_critic_step", "stor
 
 NU = Interval(0, 1, typical=0.3, simplest=0.5)
 _TABLE = Array("B S A")
-_PAIR = {"states": Array("B", Index("S")), "actions": Array("B", Index("A"))}
-_TABLE_AXES = {
-    "B": Axis("row", (17, 130), 1030),
-    "S": Axis("state", (7, 17), 70),
-    "A": Axis("action", (7, 17), 70),
-}
+_TABLE_AXES = {**FEW_ROWS, "S": Axis("state", (7, 17), 70), "A": Axis("action", (7, 17), 70)}
 
 
 @operator(
@@ -56,7 +52,7 @@ def storm_step(estimate: Matrix, new_grad: Matrix, old_grad: Matrix, nu: Number)
         "d' = new_grad + (1 - a) (d - old_grad),  x' = x - eta(G') d'"
     ),
     source="Cutkosky and Orabona 2019: the form from the authors' code, the norm and indices (reconstructed)",
-    axes={"B": Axis("row", (17, 130), 1030), "N": Axis("parameter", (17, 130, 520), 4100)},
+    axes={**FEW_ROWS, "N": Axis("parameter", (17, 130, 520), 4100)},
     conventions=(
         Convention(
             "momentum_from",
@@ -103,11 +99,11 @@ def storm_adaptive_step(
     inputs={
         **dict.fromkeys(("q", "estimate", "old_q"), _TABLE),
         **dict.fromkeys(("policy", "old_policy"), Array("B S A", Simplex())),
-        **_PAIR,
+        "states": STATES,
+        "actions": ACTIONS,
         "rewards": Array("B"),
-        "next_states": Array("B", Index("S")),
-        "terminated": Array("B", Flag()),
-        "gamma": GAMMA,
+        "next_states": STATES,
+        **ENDING,
         "nu": NU,
         "beta": not_negative(0.4),
     },
@@ -156,7 +152,7 @@ def storm_critic_step(
 
 
 @operator(
-    inputs={"logits": _TABLE, "q": _TABLE, **_PAIR, "eta": not_negative(0.7)},
+    inputs={"logits": _TABLE, "q": _TABLE, "states": STATES, "actions": ACTIONS, "eta": not_negative(0.7)},
     outputs={"logits": "B S A"},
     reference=reference.storm_actor_step,
     equation="logits[s,b] += eta (q[s,a] - pi[s] . q[s]) ([b = a] - pi[s,b]),  pi = softmax(logits)",

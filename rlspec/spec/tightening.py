@@ -4,7 +4,7 @@ G(a, b) is the sum of gamma^(t-a) rewards[t] for a <= t < b.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, product
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.random import Generator
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference import tightening as reference
+from rlspec.spec.batches import FEW_ROWS
 from rlspec.spec.conventions import HALVED
 from rlspec.spec.domains import Flag
 from rlspec.spec.faults import tightening as faults
@@ -26,7 +27,8 @@ from rlspec.spec.trajectories import ENDS, STEPS, bootstraps, either
 __all__ = ["best_of_n", "lql_chunked_loss", "lql_loss", "tightening_bounds", "tightening_loss"]
 
 # The work grows with the square of the length.
-PAIRED_STEPS = {"T": Axis("step", (17, 33, 130), 520), "B": Axis("row", (17, 130), 1030)}
+_PAIRED_STEPS = {**FEW_ROWS, "T": Axis("step", (17, 33, 130), 520)}
+_BOUNDED_STEPS = {**FEW_ROWS, "T": Axis("step", (33, 130), 1030)}
 _BOUNDS_INPUTS: dict[str, Array | Interval] = {
     "q_target": STEPS,
     "next_values": STEPS,
@@ -86,7 +88,7 @@ def _lql(
     reference=reference.lql_loss,
     equation="loss = mean td^2 + hinge_weight (mean lower+^2 + mean upper+^2), over the batch's valid pairs",
     source="the code of arXiv 2605.05812",
-    axes=PAIRED_STEPS,
+    axes=_PAIRED_STEPS,
     conventions=(HALVED,),
     laws=laws.LQL_LOSS,
     faults=faults.LQL_LOSS,
@@ -185,7 +187,7 @@ def upper_bounds_are_finite(gamma: float, n: int) -> dict[str, Any]:
     "upper[j] = min_k (Q[j-k-1] - G(j-k-1,j)) / gamma^(k+1)",
     source="He et al. 2016 (reconstructed; agrees in form with the author's code)",
     constraints=(upper_bounds_are_finite,),
-    axes={"T": Axis("step", (33, 130), 1030), "B": Axis("row", (17, 130), 1030)},
+    axes=_BOUNDED_STEPS,
     laws=laws.TIGHTENING_BOUNDS,
     faults=faults.TIGHTENING_BOUNDS,
 )
@@ -217,10 +219,10 @@ def tightening_bounds(
         bounds = ((q_target[b][i] - _earned(rewards[b], gamma, i, j)) / gamma ** (j - i) for i in earlier)
         return min(bounds, default=math.inf)
 
-    rows = range(len(rewards))
-    return [[lower(b, j) for j in range(steps)] for b in rows], [
-        [upper(b, j) for j in range(steps)] for b in rows
-    ]
+    def table(bound: Callable[[int, int], Number]) -> Matrix:
+        return [[bound(b, j) for j in range(steps)] for b in range(len(rewards))]
+
+    return table(lower), table(upper)
 
 
 def squares_are_finite(gamma: float, n: int) -> dict[str, Any]:
@@ -235,7 +237,7 @@ def squares_are_finite(gamma: float, n: int) -> dict[str, Any]:
     equation="loss = mean (q - y)^2 + hinge_weight ((lower - q)+^2 + (q - upper)+^2)",
     source="He et al. 2016 (reconstructed)",
     constraints=(squares_are_finite,),
-    axes={"T": Axis("step", (33, 130), 1030), "B": Axis("row", (17, 130), 1030)},
+    axes=_BOUNDED_STEPS,
     conventions=(HALVED,),
     laws=laws.TIGHTENING_LOSS,
     faults=faults.TIGHTENING_LOSS,
@@ -272,7 +274,7 @@ def tightening_loss(
     reference=reference.best_of_n,
     equation="v = mean_e q_target[e, argmax_n mean_e q[e,n]]",
     source="the code of arXiv 2605.05812",
-    axes={"B": Axis("row", (17, 130), 1030), "N": Axis("candidate", (16, 130), 1030)},
+    axes={**FEW_ROWS, "N": Axis("candidate", (16, 130), 1030)},
     conventions=(
         Convention(
             "ensemble", {"mean": "the mean of the target critics", "min": "the least of the target critics"}

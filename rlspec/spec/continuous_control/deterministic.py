@@ -9,16 +9,16 @@ from numpy.random import Generator
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import continuous_control as reference
+from rlspec.spec.batches import ENDING
 from rlspec.spec.conventions import REDUCTION
-from rlspec.spec.domains import Flag
-from rlspec.spec.faults import continuous_control as faults
+from rlspec.spec.faults.continuous_control import deterministic as faults
 from rlspec.spec.floats import NumpyArray
-from rlspec.spec.hyperparameters import GAMMA, Interval, not_negative
+from rlspec.spec.hyperparameters import Interval, not_negative
 from rlspec.spec.laws import continuous_control as laws
 from rlspec.spec.record import Array, Convention
 from rlspec.spec.registry import operator
 
-TERMINATED = Array("B", Flag())
+__all__ = ["ddpg_actor_loss", "ddpg_target", "exploration_action", "td3_target", "td3_target_action"]
 TWIN_CRITICS = {"rewards": Array("B"), "next_q1": Array("B"), "next_q2": Array("B")}
 
 _DDPG = "Lillicrap et al. 2016 (DDPG), as stated in Spinning Up"
@@ -57,7 +57,7 @@ def _unit(low: Number, high: Number, noise_unit: str) -> Number:
 
 
 @operator(
-    inputs={"rewards": Array("B"), "next_q": Array("B"), "terminated": TERMINATED, "gamma": GAMMA},
+    inputs={"rewards": Array("B"), "next_q": Array("B"), **ENDING},
     outputs={"targets": "B"},
     reference=reference.ddpg_target,
     equation="y = rewards + gamma (1 - terminated) next_q",
@@ -132,7 +132,7 @@ def td3_target_action(
 
 
 @operator(
-    inputs={**TWIN_CRITICS, "terminated": TERMINATED, "gamma": GAMMA},
+    inputs={**TWIN_CRITICS, **ENDING},
     outputs={"targets": "B"},
     reference=reference.td3_target,
     equation="y = rewards + gamma (1 - terminated) min(next_q1, next_q2)",

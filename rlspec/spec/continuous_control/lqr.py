@@ -10,13 +10,15 @@ from rlspec.arithmetic import Matrix, Number
 from rlspec.reference import continuous_control as reference
 from rlspec.reference.matrices import solve, table
 from rlspec.spec.domains import Real
-from rlspec.spec.faults import continuous_control as faults
+from rlspec.spec.faults.continuous_control import lqr as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import GAMMA
 from rlspec.spec.laws import continuous_control as laws
 from rlspec.spec.matrices import positive_definite
 from rlspec.spec.record import Array, Axis
 from rlspec.spec.registry import operator
+
+__all__ = ["lqr_policy_value", "lqr_riccati"]
 
 _ENTRIES = Real(-2, 2)
 _SYSTEM = {

@@ -9,17 +9,17 @@ from numpy.random import Generator
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import continuous_control as reference
-from rlspec.spec.continuous_control.deterministic import TERMINATED, TWIN_CRITICS
+from rlspec.spec.batches import ENDING, FEW_ROWS
+from rlspec.spec.continuous_control.deterministic import TWIN_CRITICS
 from rlspec.spec.conventions import REDUCTION
 from rlspec.spec.domains import Real
-from rlspec.spec.faults import continuous_control as faults
+from rlspec.spec.faults.continuous_control import soft as faults
 from rlspec.spec.floats import NumpyArray
-from rlspec.spec.hyperparameters import GAMMA, Interval, not_negative
+from rlspec.spec.hyperparameters import Interval, not_negative
 from rlspec.spec.laws import continuous_control as laws
 from rlspec.spec.policy_gradient import categorical_entropy, gaussian_log_prob
 from rlspec.spec.policy_gradient.distributions import (
     FEW_ACTIONS,
-    FEW_ROWS,
     LOG_STD,
     LOGITS,
     POINTS,
@@ -28,6 +28,14 @@ from rlspec.spec.policy_gradient.distributions import (
 )
 from rlspec.spec.record import Array, Convention
 from rlspec.spec.registry import operator
+
+__all__ = [
+    "sac_actor_loss",
+    "sac_discrete_actor_loss",
+    "sac_target",
+    "sac_temperature_loss",
+    "tanh_gaussian_log_prob",
+]
 
 _SAC = "Haarnoja et al. 2018 (SAC), as stated in Spinning Up"
 _ALPHA = not_negative(0.2)
@@ -94,13 +102,7 @@ def tanh_gaussian_log_prob(
 
 
 @operator(
-    inputs={
-        **TWIN_CRITICS,
-        "next_log_probs": Array("B"),
-        "terminated": TERMINATED,
-        "gamma": GAMMA,
-        "alpha": _ALPHA,
-    },
+    inputs={**TWIN_CRITICS, "next_log_probs": Array("B"), **ENDING, "alpha": _ALPHA},
     outputs={"targets": "B"},
     reference=reference.sac_target,
     equation="y = rewards + gamma (1 - terminated) (min(next_q1, next_q2) - alpha next_log_probs)",

@@ -5,8 +5,10 @@ from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import distributional as reference
 from rlspec.reference.q_learning import huber
-from rlspec.spec.faults.q_learning.targets import changed, one_step_faults
-from rlspec.spec.record import Fault, Function, Kind
+from rlspec.spec.faults.common import most_likely, uniform
+from rlspec.spec.faults.dynamic_programming.evaluation import reversed_steps
+from rlspec.spec.faults.one_step import one_step_faults, undiscounted
+from rlspec.spec.record import Fault, Function, Kind, altered
 
 
 def _scattered(split: Function, gather: Function = nx.total) -> Function:
@@ -68,10 +70,6 @@ def _over_the_batch(logits: Matrix, target_probs: Matrix) -> Number:
     return reference.categorical_cross_entropy(*columns) * len(logits[0]) / len(logits)
 
 
-def _most_likely_atom(target_probs: Matrix) -> Matrix:
-    return [[int(i == row.index(max(row))) for i in range(len(row))] for row in target_probs]
-
-
 def _pairwise(tilt: Function) -> Function:
     """tilt(i, N, j, M, whether the target is below) weighs the Huber loss of quantile i and target j."""
     return lambda quantiles, targets, kappa: nx.mean(
@@ -99,12 +97,7 @@ def _mean_rewards(rewards: Matrix, policy: Matrix) -> Matrix:
     return [[nx.dot(paid, chances)] * len(paid) for paid, chances in zip(rewards, policy, strict=True)]
 
 
-def _transposed(transitions: Sequence[Matrix]) -> Sequence[Matrix]:
-    states, actions = range(len(transitions)), range(len(transitions[0]))
-    return [[[transitions[t][a][s] for t in states] for a in actions] for s in states]
-
-
-_project, _entropy = reference.categorical_projection, reference.categorical_cross_entropy
+_project, _cross_entropy = reference.categorical_projection, reference.categorical_cross_entropy
 _target, _backup = reference.quantile_target, reference.distributional_policy_evaluation
 
 CATEGORICAL_PROJECTION = (
@@ -114,8 +107,11 @@ CATEGORICAL_PROJECTION = (
         Kind.DEGENERATE,
         _lost_on_grid_points,
     ),
-    changed(
-        _project, "terminal-has-no-mass", "a terminal row is all zeros", Kind.BOUNDARY, probs=_masked_probs
+    Fault(
+        "terminal-has-no-mass",
+        "a terminal row is all zeros",
+        Kind.BOUNDARY,
+        altered(_project, probs=_masked_probs),
     ),
     Fault(
         "shares-swapped",
@@ -145,26 +141,24 @@ CATEGORICAL_PROJECTION = (
 )
 
 CATEGORICAL_CROSS_ENTROPY = (
-    changed(
-        _entropy,
+    Fault(
         "softmax-twice",
         "probabilities are passed as logits",
         Kind.FORMULA,
-        logits=lambda logits: list(map(nx.softmax, logits)),
+        altered(_cross_entropy, logits=lambda logits: list(map(nx.softmax, logits))),
     ),
-    changed(
-        _entropy,
+    Fault(
         "hard-target",
         "only the likeliest atom is the target",
         Kind.FORMULA,
-        target_probs=_most_likely_atom,
+        altered(_cross_entropy, target_probs=lambda target_probs: most_likely(target_probs)),
     ),
     Fault("softmax-over-batch", "the softmax runs over the batch", Kind.SHAPE, _over_the_batch),
     Fault(
         "mean-over-atoms",
         "it averages over the atoms",
         Kind.REDUCTION,
-        lambda logits, target_probs: _entropy(logits, target_probs) / len(logits[0]),
+        lambda logits, target_probs: _cross_entropy(logits, target_probs) / len(logits[0]),
     ),
 )
 
@@ -193,55 +187,51 @@ QUANTILE_HUBER_LOSS = (
         Kind.FORMULA,
         _pairwise(lambda i, n, j, m, below: (i + 0.5) / n - below),
     ),
-    changed(
-        reference.quantile_huber_loss,
+    Fault(
         "kappa-ignored",
         "the threshold is always 1",
         Kind.FORMULA,
-        kappa=lambda: 1,
+        altered(reference.quantile_huber_loss, kappa=lambda: 1),
     ),
 )
 
 QUANTILE_TARGET = (
     *one_step_faults(_target),
-    changed(
-        _target,
+    Fault(
         "max-per-quantile",
         "each quantile takes its own best action",
         Kind.FORMULA,
-        next_quantiles=_merged(max),
+        altered(_target, next_quantiles=_merged(max)),
     ),
-    changed(
-        _target,
+    Fault(
         "actions-averaged",
         "quantiles are averaged over actions",
         Kind.FORMULA,
-        next_quantiles=_merged(nx.mean),
+        altered(_target, next_quantiles=_merged(nx.mean)),
     ),
-    changed(
-        _target,
+    Fault(
         "chosen-by-the-top",
         "the action is chosen by its largest quantile",
         Kind.FORMULA,
-        next_quantiles=_by_the_top_quantile,
+        altered(_target, next_quantiles=_by_the_top_quantile),
     ),
 )
 
 DISTRIBUTIONAL_POLICY_EVALUATION = (
-    changed(
-        _backup,
+    Fault(
         "rewards-averaged",
         "the policy's mean reward replaces the mixture",
         Kind.FORMULA,
-        rewards=_mean_rewards,
+        altered(_backup, rewards=_mean_rewards),
     ),
-    changed(_backup, "transposed-chain", "s and s' are swapped", Kind.SHAPE, transitions=_transposed),
-    changed(_backup, "undiscounted", "the next return is not discounted", Kind.FORMULA, gamma=lambda: 1),
-    changed(
-        _backup,
+    Fault(
+        "transposed-chain", "s and s' are swapped", Kind.SHAPE, altered(_backup, transitions=reversed_steps)
+    ),
+    undiscounted(_backup),
+    Fault(
         "policy-ignored",
         "the actions are equally likely",
         Kind.REDUCTION,
-        policy=lambda policy: [[nx.constant(1) / len(row)] * len(row) for row in policy],
+        altered(_backup, policy=lambda policy: uniform(policy)),
     ),
 )

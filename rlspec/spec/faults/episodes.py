@@ -16,8 +16,8 @@ def _unless_truncated(terminated: Flags, truncated: Flags) -> Any:
     return nx.each(lambda over, cut: over and not cut, terminated, truncated)
 
 
-def boundary_faults(reference: Function) -> tuple[Fault, ...]:
-    """For a reference that takes [B,T] `terminated` and `truncated`, and bootstraps from `next_values`."""
+def confused_ends(reference: Function) -> tuple[Fault, ...]:
+    """One kind of end taken for the other, for flags of any shape."""
     return (
         Fault(
             "time-out-as-terminal",
@@ -31,6 +31,21 @@ def boundary_faults(reference: Function) -> tuple[Fault, ...]:
             Kind.BOUNDARY,
             altered(reference, terminated=never, truncated=either),
         ),
+    )
+
+
+def time_out_ignored(
+    reference: Function,
+    name: str = "time-out-ignored",
+    description: str = "a time-out is ignored, so the next episode's rewards flow back through it",
+) -> Fault:
+    return Fault(name, description, Kind.BOUNDARY, altered(reference, truncated=never))
+
+
+def boundary_faults(reference: Function) -> tuple[Fault, ...]:
+    """For a reference that takes [B,T] `terminated` and `truncated`, and bootstraps from `next_values`."""
+    return (
+        *confused_ends(reference),
         Fault(
             "time-out-wins",
             "a step that both terminates and times out keeps its bootstrap",

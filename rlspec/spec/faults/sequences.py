@@ -16,16 +16,13 @@ from rlspec.reference.sequences import (
     masked_whiten,
     scattered,
 )
-from rlspec.spec.faults.returns import scaling_faults
+from rlspec.spec.faults.common import mask_ignored, zeroed
+from rlspec.spec.faults.returns.normalisation import scaling_faults
 from rlspec.spec.record import Fault, Function, Kind, altered
 
 
 def _all_true(mask: Flags) -> Any:
     return nx.each(lambda _: True, mask)
-
-
-def _zeroed(values: Matrix, mask: Flags) -> Any:
-    return nx.each(lambda x, kept: x if kept else 0, values, mask)
 
 
 def _nan_if_poisoned(values: Matrix, mask: Flags) -> Number:
@@ -38,23 +35,19 @@ def _nan_if_poisoned(values: Matrix, mask: Flags) -> Number:
     )
 
 
-def _mask_ignored(reference: Function) -> Fault:
-    return Fault("mask-ignored", "the mask is ignored", Kind.REDUCTION, altered(reference, mask=_all_true))
-
-
 def _multiplied(compute: Function) -> Fault:
     description = "it masks by multiplying, so a masked NaN or infinity spoils the result"
     return Fault("masks-by-multiplying", description, Kind.REDUCTION, compute)
 
 
 MASKED_MEAN = (
-    _mask_ignored(masked_mean),
+    mask_ignored(masked_mean),
     _multiplied(lambda values, mask: masked_mean(values, mask) + _nan_if_poisoned(values, mask)),
     Fault(
         "masked-entries-counted",
         "masked entries count in the divisor",
         Kind.REDUCTION,
-        altered(masked_mean, values=_zeroed, mask=_all_true),
+        altered(masked_mean, values=zeroed, mask=_all_true),
     ),
     Fault(
         "mean-of-row-means",
@@ -79,7 +72,7 @@ def _whitened_by(entries: Callable[[Matrix, Flags], list[Number]], masked: bool 
         mean = nx.mean(sample)
         scale = nx.sqrt(nx.total((x - mean) ** 2 for x in sample) / (len(sample) - 1) + eps)
         whitened = nx.each(lambda x: (x - mean) / scale, values)
-        return _zeroed(whitened, mask) if masked else whitened
+        return zeroed(whitened, mask) if masked else whitened
 
     return compute
 
@@ -112,7 +105,7 @@ MASKED_WHITEN = (
         "statistics-count-zeros",
         "masked entries count as zeros in the mean and variance",
         Kind.REDUCTION,
-        _whitened_by(lambda values, mask: flat(_zeroed(values, mask))),
+        _whitened_by(lambda values, mask: flat(zeroed(values, mask))),
     ),
     Fault("rows-apart", "each row is whitened on its own", Kind.SHAPE, _rows_apart),
     Fault("no-eps", "eps is left out", Kind.DEGENERATE, altered(masked_whiten, eps=lambda: 0)),
@@ -126,7 +119,7 @@ def _gae_over_every_token(values_seen: Function, cuts: bool = False) -> Function
         seen = values_seen(values, mask)
         ends = [[*(cuts and not kept for kept in row[1:]), True] for row in mask]
         following = [[*row[1:], 0] for row in seen]
-        return _zeroed(gae(_zeroed(rewards, mask), seen, following, ends, ends, gamma, lam), mask)
+        return zeroed(gae(zeroed(rewards, mask), seen, following, ends, ends, gamma, lam), mask)
 
     return compute
 
@@ -143,18 +136,18 @@ def _gae_by_multiplying(rewards: Matrix, values: Matrix, mask: Flags, gamma: Num
 
 MASKED_GAE = (
     _multiplied(_gae_by_multiplying),
-    _mask_ignored(masked_gae),
+    mask_ignored(masked_gae),
     Fault(
         "holes-take-time",
         "a masked token is a step with value 0, which discounts what follows",
         Kind.REDUCTION,
-        _gae_over_every_token(_zeroed),
+        _gae_over_every_token(zeroed),
     ),
     Fault(
         "holes-end-the-episode",
         "a masked token ends the episode",
         Kind.BOUNDARY,
-        _gae_over_every_token(_zeroed, cuts=True),
+        _gae_over_every_token(zeroed, cuts=True),
     ),
     Fault(
         "masked-values-bootstrap",
@@ -166,7 +159,7 @@ MASKED_GAE = (
         "value-mask-one-late",
         "the values' mask is one token late, so the value after the last token enters",
         Kind.OPERAND,
-        _gae_over_every_token(lambda values, mask: _zeroed(values, [[row[0], *row[:-1]] for row in mask])),
+        _gae_over_every_token(lambda values, mask: zeroed(values, [[row[0], *row[:-1]] for row in mask])),
     ),
     Fault(
         "trace-without-lam",
@@ -223,7 +216,7 @@ KL_ESTIMATE = (
         Kind.GRADIENT,
         _masked_after(_zero_with_gradient_times_zero),
     ),
-    _mask_ignored(kl_estimate),
+    mask_ignored(kl_estimate),
     _multiplied(_masked_after(lambda x: x * 0)),
     Fault(
         "ratio-inverted",
@@ -258,7 +251,7 @@ def _rows_divided_by(divisor: Callable[[int, Flags], int], over_rows: bool = Tru
 
 
 AGGREGATE_LOSS = (
-    _mask_ignored(aggregate_loss),
+    mask_ignored(aggregate_loss),
     _multiplied(lambda losses, mask: aggregate_loss(losses, mask) + _nan_if_poisoned(losses, mask)),
     Fault(
         "empty-row-is-nan",

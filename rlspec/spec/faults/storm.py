@@ -10,8 +10,9 @@ from rlspec.reference.storm import (
     storm_critic_step,
     storm_step,
 )
+from rlspec.spec.faults.common import mapped, mirrored
+from rlspec.spec.faults.one_step import terminal_bootstraps
 from rlspec.spec.record import Fault, Function, Kind, altered
-from rlspec.spec.trajectories import never
 
 
 def _rescheduled(
@@ -49,9 +50,15 @@ def _one_entry_moves(**inputs: Any) -> Any:
 
 
 def _stale_estimate(**inputs: Any) -> Any:
-    return nx.each(lambda x, h: x + inputs["beta"] * h, inputs["q"], inputs["estimate"]), storm_critic_step(
-        **inputs
-    )[1]
+    _, estimate = storm_critic_step(**inputs)
+    return nx.each(lambda x, h: x + inputs["beta"] * h, inputs["q"], inputs["estimate"]), estimate
+
+
+def _plain_momentum(step: Function) -> Fault:
+    description = "both gradients are taken at the new iterate, which makes it a moving average"
+    return Fault(
+        "plain-momentum", description, Kind.OPERAND, altered(step, old_grad=lambda new_grad: new_grad)
+    )
 
 
 def _actor(name: str, description: str, change: Function) -> Fault:
@@ -70,13 +77,8 @@ def _actor(name: str, description: str, change: Function) -> Fault:
 
 
 STORM_STEP = (
-    Fault("nu-mirrored", "it uses nu for 1 - nu", Kind.FORMULA, altered(storm_step, nu=lambda nu: 1 - nu)),
-    Fault(
-        "plain-momentum",
-        "both gradients are taken at the new iterate, which makes it a moving average",
-        Kind.OPERAND,
-        altered(storm_step, old_grad=lambda new_grad: new_grad),
-    ),
+    mirrored(storm_step, "nu"),
+    _plain_momentum(storm_step),
     Fault(
         "gradients-swapped",
         "the old and the new gradient are swapped",
@@ -87,7 +89,7 @@ STORM_STEP = (
         "correction-added",
         "the old gradient is added, not subtracted",
         Kind.FORMULA,
-        altered(storm_step, old_grad=lambda old_grad: nx.each(lambda x: -x, old_grad)),
+        mapped(storm_step, old_grad=lambda x: -x),
     ),
     Fault(
         "new-gradient-scaled",
@@ -101,12 +103,7 @@ STORM_ADAPTIVE_STEP = (
     _rescheduled("square-root", "the step size uses a square root, as in AdaGrad", root=2),
     _rescheduled("momentum-uncapped", "c eta^2 may pass 1, which flips the correction's sign", capped=False),
     _rescheduled("stale-step-size", "the step size leaves out the newest gradient", stale=True),
-    Fault(
-        "plain-momentum",
-        "both gradients are taken at the new iterate, which makes it a moving average",
-        Kind.OPERAND,
-        altered(storm_adaptive_step, old_grad=lambda new_grad: new_grad),
-    ),
+    _plain_momentum(storm_adaptive_step),
     Fault(
         "sum-forgotten",
         "the earlier gradients are dropped from the sum",
@@ -116,9 +113,7 @@ STORM_ADAPTIVE_STEP = (
 )
 
 STORM_CRITIC_STEP = (
-    Fault(
-        "nu-mirrored", "it uses nu for 1 - nu", Kind.FORMULA, altered(storm_critic_step, nu=lambda nu: 1 - nu)
-    ),
+    mirrored(storm_critic_step, "nu"),
     Fault(
         "old-q-is-new",
         "the old update reads the new Q, as when no copy was kept",
@@ -131,12 +126,7 @@ STORM_CRITIC_STEP = (
         Kind.STATE,
         altered(storm_critic_step, old_policy=lambda policy: policy),
     ),
-    Fault(
-        "terminal-bootstraps",
-        "a termination keeps its bootstrap",
-        Kind.BOUNDARY,
-        altered(storm_critic_step, terminated=never),
-    ),
+    terminal_bootstraps(storm_critic_step),
     Fault("one-entry-moves", "only the sampled entry of Q moves", Kind.REDUCTION, _one_entry_moves),
     Fault(
         "stale-estimate", "Q moves along the estimate from before this sample", Kind.OPERAND, _stale_estimate

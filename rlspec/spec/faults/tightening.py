@@ -22,9 +22,8 @@ from rlspec.reference.tightening import (
     tightening_loss,
     violation,
 )
-from rlspec.spec.faults.episodes import boundary_faults
+from rlspec.spec.faults.episodes import boundary_faults, confused_ends, time_out_ignored
 from rlspec.spec.record import Fault, Function, Kind, altered, call_with
-from rlspec.spec.trajectories import never
 
 
 def _with_hinges(hinges: Callable[[Gaps, Number, Matrix], Number]) -> Function:
@@ -71,12 +70,7 @@ def _mean_of_rows(gamma: Number, hinge_weight: Number, **arrays: Matrix) -> Numb
 
 LQL_LOSS = (
     *boundary_faults(lql_loss),
-    Fault(
-        "pairs-cross-time-out",
-        "pairs reach across a time-out",
-        Kind.BOUNDARY,
-        altered(lql_loss, truncated=never),
-    ),
+    time_out_ignored(lql_loss, "pairs-cross-time-out", "pairs reach across a time-out"),
     Fault(
         "mean-of-row-means",
         "each row's hinges are averaged over that row's own pairs",
@@ -133,12 +127,7 @@ LQL_LOSS = (
 
 TIGHTENING_BOUNDS = (
     *boundary_faults(tightening_bounds),
-    Fault(
-        "bounds-cross-time-out",
-        "bounds reach across a time-out",
-        Kind.BOUNDARY,
-        altered(tightening_bounds, truncated=never),
-    ),
+    time_out_ignored(tightening_bounds, "bounds-cross-time-out", "bounds reach across a time-out"),
     Fault(
         "one-step-short",
         "it looks only n - 1 steps away",
@@ -179,11 +168,7 @@ def _blanking(kept: Callable[[int, int], bool], **blanks: Number) -> Function:
 
 
 LQL_CHUNKED_LOSS = (
-    *(
-        fault
-        for fault in boundary_faults(lql_chunked_loss)
-        if fault.name in ("time-out-as-terminal", "terminal-bootstraps")
-    ),
+    *confused_ends(lql_chunked_loss),
     Fault(
         "ends-inside-chunks-ignored",
         "an episode's end inside a chunk is ignored",
@@ -234,12 +219,7 @@ def _with_bounds(change: Callable[[Matrix, Matrix], tuple[Matrix, Matrix]]) -> F
 
 TIGHTENING_LOSS = (
     *boundary_faults(tightening_loss),
-    Fault(
-        "bounds-cross-time-out",
-        "bounds reach across a time-out",
-        Kind.BOUNDARY,
-        altered(tightening_loss, truncated=never),
-    ),
+    time_out_ignored(tightening_loss, "bounds-cross-time-out", "bounds reach across a time-out"),
     Fault(
         "upper-from-online",
         "the upper bound starts from the online network, not from the target",

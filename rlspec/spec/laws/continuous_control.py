@@ -9,7 +9,7 @@ from rlspec.reference import continuous_control as reference
 from rlspec.reference.matrices import Table, table
 from rlspec.reference.policy_gradient import gaussian_entropy, gaussian_log_prob
 from rlspec.spec.law import Draw, Relations, at_most, equal, on_mdps, provable
-from rlspec.spec.laws.policy_gradient import gradient, integral, nearly, variables
+from rlspec.spec.laws.calculus import gradient, integral, nearly, variables
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
-from rlspec.arithmetic.dual import Dual
 from rlspec.reference import distributional as reference
 from rlspec.reference.dynamic_programming import policy_values
 from rlspec.reference.q_learning import dqn_target
 from rlspec.spec.law import Relations, at_most, equal, sup_distance
+from rlspec.spec.laws.calculus import variables
 
 
 def conserves_mass(inputs: dict[str, Any]) -> Relations:
@@ -39,18 +39,14 @@ def leaves_the_atoms_alone(probs: Matrix, v_min: Number, v_max: Number) -> Relat
 def slope_is_the_gap_in_probability(logits: Matrix, target_probs: Matrix) -> Relations:
     """A row's gradient is softmax(logits) less the target, so the loss is least where the two agree."""
     for row, target in zip(logits, target_probs, strict=True):
-        loss = reference.categorical_cross_entropy(
-            [[Dual.variable(x, i) for i, x in enumerate(row)]], [target]
-        )
+        loss = reference.categorical_cross_entropy([variables(row)], [target])
         yield equal([loss.partials[i] + m for i, m in enumerate(target)], nx.softmax(row))
 
 
 def slope_counts_the_targets_below(quantiles: Matrix, targets: Matrix, kappa: Number) -> Relations:
     """With no target within kappa, quantile i has the slope kappa (share of targets below it - tau_i)."""
     for row, samples in zip(quantiles, targets, strict=True):
-        loss = reference.quantile_huber_loss(
-            [[Dual.variable(x, i) for i, x in enumerate(row)]], [samples], kappa
-        )
+        loss = reference.quantile_huber_loss([variables(row)], [samples], kappa)
         for i, x in enumerate(row):
             if all(abs(y - x) >= kappa for y in samples):
                 below = nx.mean(int(y < x) for y in samples)

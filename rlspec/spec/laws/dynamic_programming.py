@@ -2,7 +2,7 @@ from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
-from rlspec.mdp import MDP, evaluate, solve, trajectories
+from rlspec.mdp import MDP, evaluate, solve
 from rlspec.reference.dynamic_programming import (
     Transitions,
     bellman_backup,
@@ -19,6 +19,7 @@ from rlspec.reference.dynamic_programming import (
     value_iteration,
 )
 from rlspec.spec.law import Draw, Relations, at_most, equal, provable, sup_distance
+from rlspec.spec.laws.expectations import expected_return
 from rlspec.spec.record import Function, Inputs
 
 _HORIZON = 3
@@ -179,11 +180,7 @@ def no_policy_earns_more_in_time(mdp: MDP, target: Any) -> Relations:
     """No policy expects more over all trajectories of that length. With one action they are equal."""
     best = finite_horizon_values(*_model(mdp), nx.constant(mdp.gamma), _HORIZON)
     for s in range(mdp.n_states):
-        earned = sum(
-            path.probability * mdp.gamma**t * reward
-            for path in trajectories(mdp, target, _HORIZON, start=s)
-            for t, reward in enumerate(path.rewards)
-        )
+        earned = expected_return(mdp, target, _HORIZON, s)
         yield (equal if mdp.n_actions == 1 else at_most)(earned, best[s])
 
 

@@ -3,33 +3,14 @@ from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
-from rlspec.arithmetic.dual import Dual
 from rlspec.mdp import MDP, Trajectory, evaluate, trajectories
 from rlspec.reference import policy_gradient as reference
 from rlspec.reference.matrices import table
 from rlspec.reference.returns import gae
 from rlspec.spec.law import Draw, Relations, at_most, equal, on_mdps, provable
+from rlspec.spec.laws.calculus import gradient, integral, nearly, variables
 
 _HORIZON = 3
-_QUADRATURE_ERROR = 2.0**-64
-
-
-def variables(values: Vector, first_key: int = 0) -> Vector:
-    return [Dual.variable(nx.constant(x), key) for key, x in enumerate(values, first_key)]
-
-
-def gradient(result: Number, size: int) -> Vector:
-    """The partial derivatives of `result` in the `variables` that it was computed from."""
-    return [getattr(result, "partials", {}).get(key, 0) for key in range(size)]
-
-
-def integral(function: Callable[[Number], Number], centre: Number, std: Number) -> Number:
-    """The trapezoid rule, whose error is below 2^-64 for a Gaussian of this width times a quadratic."""
-    return nx.total(function(centre + std * n / 2) for n in range(-24, 25)) * std / 2
-
-
-def nearly(left: Number, right: Number) -> Any:
-    return at_most(abs(left - right), _QUADRATURE_ERROR * (1 + abs(nx.constant(right))))
 
 
 def _density(x: Number, mean: Number, log_std: Number) -> Number:
@@ -93,7 +74,7 @@ def is_unbiased_with_any_state_baseline(mdp: MDP, behaviour: Matrix, draw: Draw)
 
 @on_mdps(max_states=3, max_actions=2)
 def is_unbiased_with_gae_on_true_values(mdp: MDP, behaviour: Matrix, draw: Draw) -> Relations:
-    """So is GAE's with V = V^pi and any lam: with the states past the horizon, it is the gradient of V^pi."""
+    """With GAE on V^pi, at any lam, the expected estimate plus that of later steps is grad V^pi."""
     truth, lam, size = evaluate(mdp, behaviour).values, abs(draw(1)[0]) / 5, mdp.n_states * mdp.n_actions
     values = nx.fixed_point(*_model(mdp, _tracked(behaviour)))
 

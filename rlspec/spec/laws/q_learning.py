@@ -1,42 +1,25 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
-from rlspec.arithmetic.dual import Dual
-from rlspec.mdp import MDP, evaluate, solve
+from rlspec.mdp import MDP, evaluate
 from rlspec.reference import q_learning as reference
 from rlspec.spec.law import Draw, Relations, at_most, equal, provable, sup_distance
-
-
-def _expected(mdp: MDP, sample: Callable[[int, int, Number, int, bool], Number]) -> Matrix:
-    """The mean of sample(state, action, reward, next_state, terminated), as [S][A]."""
-    return [
-        [
-            nx.total(
-                sample(s, a, nx.constant(reward), after, over) * p for p, after, reward, over in outcomes
-            )
-            for a, outcomes in enumerate(row)
-        ]
-        for s, row in enumerate(mdp.outcomes)
-    ]
-
-
-def _optimum(mdp: MDP) -> Any:
-    return nx.lift([solve(mdp).q_values, mdp.gamma])
+from rlspec.spec.laws.calculus import variables
+from rlspec.spec.laws.expectations import expected, optimum
 
 
 def optimum_is_still_on_average(mdp: MDP, step_size: Number) -> Relations:
     """The expected update leaves Q* where it is."""
-    q, gamma = _optimum(mdp)
+    q, gamma = optimum(mdp)
 
     def updated(s: int, a: int, reward: Number, after: int, over: bool) -> Number:
-        return reference.q_learning_update([q], [s], [a], [reward], [after], [over], gamma, step_size)[0][s][
-            a
-        ]
+        (table,) = reference.q_learning_update([q], [s], [a], [reward], [after], [over], gamma, step_size)
+        return table[s][a]
 
-    yield equal(_expected(mdp, updated), q)
+    yield equal(expected(mdp, updated), q)
 
 
 def stays_in_the_range_of_returns(inputs: dict[str, Any], gamma: Number) -> Relations:
@@ -48,10 +31,10 @@ def stays_in_the_range_of_returns(inputs: dict[str, Any], gamma: Number) -> Rela
 
 def optimum_is_the_fixed_point(mdp: MDP, draw: Draw) -> Relations:
     """The expected target of Q* is Q*, and that of any other table is gamma times as close to it."""
-    best, gamma = _optimum(mdp)
+    best, gamma = optimum(mdp)
 
     def backup(q: Matrix) -> Matrix:
-        return _expected(
+        return expected(
             mdp, lambda s, a, r, after, over: reference.dqn_target([r], [q[after]], [over], gamma)[0]
         )
 
@@ -77,7 +60,7 @@ def evaluates_the_online_policy(mdp: MDP, draw: Draw) -> Relations:
     def target(s: int, a: int, reward: Number, after: int, over: bool) -> Number:
         return reference.double_q_target([reward], [online[after]], [q[after]], [over], gamma)[0]
 
-    yield equal(_expected(mdp, target), q)
+    yield equal(expected(mdp, target), q)
 
 
 def _spoiled(inputs: dict[str, Any], other: dict[str, Any], mask: Flags) -> dict[str, Any]:
@@ -97,26 +80,24 @@ def illegal_values_change_nothing(
 
 def masked_optimum_is_the_fixed_point(mdp: MDP, draw: Draw) -> Relations:
     """Q* stays the expected target's fixed point when each state gains an illegal action of any value."""
-    q, gamma = _optimum(mdp)
+    q, gamma = optimum(mdp)
     extra, mask = draw(mdp.n_states), [False] + [True] * mdp.n_actions
 
     def target(s: int, a: int, reward: Number, after: int, over: bool) -> Number:
         return reference.masked_dqn_target([reward], [[extra[after], *q[after]]], [mask], [over], gamma)[0]
 
-    yield equal(_expected(mdp, target), q)
+    yield equal(expected(mdp, target), q)
 
 
 def no_expected_gradient_at_the_optimum(mdp: MDP) -> Relations:
     """With DQN's targets, the expected gradient at Q* is zero."""
-    q, gamma = _optimum(mdp)
+    q, gamma = optimum(mdp)
 
     def slope(s: int, a: int, reward: Number, after: int, over: bool) -> Number:
-        row = [Dual.variable(value, action) for action, value in enumerate(q[s])]
-        return reference.td_loss(
-            [row], [a], reference.dqn_target([reward], [q[after]], [over], gamma)
-        ).partials[a]
+        targets = reference.dqn_target([reward], [q[after]], [over], gamma)
+        return reference.td_loss([variables(q[s])], [a], targets).partials[a]
 
-    yield equal(_expected(mdp, slope), 0)
+    yield equal(expected(mdp, slope), 0)
 
 
 def is_half_the_squared_loss_within_delta(
@@ -134,8 +115,8 @@ def slope_is_the_clipped_error(
 ) -> Relations:
     """A row's gradient is its weight times its error, clipped to [-delta, delta]."""
     for row, action, target, weight in zip(q, actions, targets, weights, strict=True):
-        loss = reference.huber_td_loss([[Dual.variable(row[action], "q")]], [0], [target], [weight], delta)
-        yield equal(loss.partials["q"], weight * nx.clip(row[action] - target, -delta, delta))
+        loss = reference.huber_td_loss([variables([row[action]])], [0], [target], [weight], delta)
+        yield equal(loss.partials[0], weight * nx.clip(row[action] - target, -delta, delta))
 
 
 def mixes_the_best_with_the_mean(q: Matrix, epsilon: Number) -> Relations:

@@ -62,7 +62,7 @@ def _joining(estimator: Function) -> Function:
     return joined_episodes_equal_each_alone
 
 
-def _expected(
+def _mean_over_paths(
     estimate: Callable[[dict[str, Any]], Number],
     mdp: MDP,
     behaviour: Matrix,
@@ -96,7 +96,7 @@ def _on_policy(estimator: Function) -> Function:
         """With next_values = V^pi, the expected return of the paths of pi is V^pi."""
         truth = evaluate(mdp, target)
         for state, value in enumerate(truth.values):
-            mean = _expected(
+            mean = _mean_over_paths(
                 lambda row: call_with(estimator, inputs | row)[0][0], mdp, target, target, truth, start=state
             )
             yield equal(mean, value)
@@ -113,7 +113,7 @@ def true_values_give_the_true_advantage(mdp: MDP, target: Matrix, lam: Number) -
         return call_with(gae, row | {"lam": lam})[0][0]
 
     for action, q in enumerate(truth.q_values[0]):
-        mean = _expected(estimate, mdp, target, target, truth, start=0, first_action=action)
+        mean = _mean_over_paths(estimate, mdp, target, target, truth, start=0, first_action=action)
         yield equal(mean, q - truth.values[0])
 
 
@@ -165,7 +165,7 @@ def vtrace_has_its_papers_fixed_point(
         def estimate(row: dict[str, Any]) -> Number:
             return call_with(vtrace, row | {"rho_max": rho_max, "c_max": c_max})[output][0][0]
 
-        return _expected(estimate, mdp, behaviour, target, truth, start=0, **start)
+        return _mean_over_paths(estimate, mdp, behaviour, target, truth, start=0, **start)
 
     yield equal(mean(0), truth.values[0])
     for action, q in enumerate(truth.q_values[0]):
@@ -185,7 +185,9 @@ def retrace_has_the_true_q_as_its_fixed_point(
         return call_with(retrace, row | {"lam": lam})[0][0]
 
     for action, q in enumerate(truth.q_values[0]):
-        yield equal(_expected(estimate, mdp, behaviour, target, truth, start=0, first_action=action), q)
+        yield equal(
+            _mean_over_paths(estimate, mdp, behaviour, target, truth, start=0, first_action=action), q
+        )
 
 
 def the_limits_of_retrace(inputs: dict[str, Any], q: Matrix) -> Relations:

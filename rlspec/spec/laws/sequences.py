@@ -2,8 +2,8 @@ import math
 from typing import Any
 
 from rlspec import arithmetic as nx
-from rlspec.arithmetic import Flags, Matrix, Number, Vector
-from rlspec.arithmetic.dual import Dual
+from rlspec.arithmetic import Flags, Matrix, Number
+from rlspec.reference.policy_gradient import log_softmax
 from rlspec.reference.sequences import (
     aggregate_loss,
     counted,
@@ -15,6 +15,7 @@ from rlspec.reference.sequences import (
     masked_whiten,
 )
 from rlspec.spec.law import Draw, Relations, at_most, equal
+from rlspec.spec.laws.calculus import gradient, variables
 from rlspec.spec.record import Function
 
 
@@ -87,19 +88,15 @@ def leaving_one_out_is_unbiased(draw: Draw) -> Relations:
         yield equal(nx.total(estimates), chances[logit] * (paid[logit] - mean_reward))
 
 
-def _log_softmax(logits: Vector) -> Vector:
-    return [x - nx.logsumexp(logits) for x in logits]
-
-
 def k1_and_k3_are_unbiased(draw: Draw) -> Relations:
-    """Over the policy's tokens, k1 and k3 average to KL(policy, reference), and k2's gradient to its."""
-    own = _log_softmax([Dual.variable(x, token) for token, x in enumerate(draw(4))])
-    ref = _log_softmax(draw(4))
+    """Over the policy's tokens, k1 and k3 average to KL(policy, reference), and k2 has its gradient."""
+    own = log_softmax(variables(draw(4)))
+    ref = log_softmax(draw(4))
     exact = nx.total(nx.exp(p) * (p - q) for p, q in zip(own, ref, strict=True))
     chances = [nx.stop_gradient(nx.exp(p)) for p in own]
     k1, k2, k3 = (nx.dot(chances, kl_estimate([own], [ref], [[True] * 4], k)[0]) for k in ("k1", "k2", "k3"))
     yield equal([k1.value, k3.value], exact.value)
-    yield equal([k2.partials[token] for token in range(4)], [exact.partials[token] for token in range(4)])
+    yield equal(gradient(k2, 4), gradient(exact, 4))
 
 
 def k3_is_not_negative(log_probs: Matrix, ref_log_probs: Matrix, mask: Flags) -> Relations:

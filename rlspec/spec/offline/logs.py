@@ -10,9 +10,9 @@ from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference import offline as reference
 from rlspec.reference.dynamic_programming import Transitions, policy_values, q_values
 from rlspec.reference.offline import Ends, Indices
+from rlspec.spec.batches import ACTIONS, STATES, TERMINATED
 from rlspec.spec.conventions import REDUCTION
-from rlspec.spec.domains import Flag, Index
-from rlspec.spec.dynamic_programming import MODEL, MODEL_CORNERS, POLICY, SMALL_MODELS
+from rlspec.spec.dynamic_programming.models import MODEL, MODEL_CORNERS, POLICY, SMALL_MODELS
 from rlspec.spec.faults.offline import logs as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import GAMMA, GAMMA_BELOW_ONE, Count
@@ -162,11 +162,11 @@ def the_log_is_a_loop(states: NumpyArray, actions: NumpyArray, policy: NumpyArra
 
 @operator(
     inputs={
-        "states": Array("B", Index("S")),
-        "actions": Array("B", Index("A")),
+        "states": STATES,
+        "actions": ACTIONS,
         "rewards": Array("B"),
-        "next_states": Array("B", Index("S")),
-        "terminated": Array("B", Flag()),
+        "next_states": STATES,
+        "terminated": TERMINATED,
         "policy": POLICY,
         "gamma": GAMMA_BELOW_ONE,
     },

@@ -8,11 +8,12 @@ from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import offline as reference
 from rlspec.reference.offline import Ends, Indices
+from rlspec.spec.batches import ACTIONS, ENDING
 from rlspec.spec.conventions import HALVED, REDUCTION
-from rlspec.spec.domains import Flag, Index, Weights
+from rlspec.spec.domains import Weights
 from rlspec.spec.faults.offline import losses as faults
 from rlspec.spec.floats import NumpyArray
-from rlspec.spec.hyperparameters import GAMMA, Interval, not_negative, positive
+from rlspec.spec.hyperparameters import Interval, not_negative, positive
 from rlspec.spec.laws.offline import losses as laws
 from rlspec.spec.record import Array, Convention
 from rlspec.spec.registry import operator
@@ -87,13 +88,7 @@ def iql_value_loss(values: Vector, q1: Vector, q2: Vector, tau: Number) -> Numbe
 
 
 @operator(
-    inputs={
-        "q": Array("B", gradient=True),
-        "rewards": Array("B"),
-        "next_values": Array("B"),
-        "terminated": Array("B", Flag()),
-        "gamma": GAMMA,
-    },
+    inputs={"q": Array("B", gradient=True), "rewards": Array("B"), "next_values": Array("B"), **ENDING},
     outputs={"loss": ""},
     reference=reference.iql_q_loss,
     equation="loss = mean (rewards + gamma (1 - terminated) next_values - q)^2",
@@ -150,7 +145,7 @@ def awr_loss(
 
 
 @operator(
-    inputs={"q": Array("B A", gradient=True), "actions": Array("B", Index("A"))},
+    inputs={"q": Array("B A", gradient=True), "actions": ACTIONS},
     outputs={"loss": ""},
     reference=reference.cql_penalty,
     equation="loss = mean (log sum_a exp q[a] - q[action])",

@@ -9,11 +9,12 @@ from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference import offline as reference
 from rlspec.reference.offline import Ends
+from rlspec.spec.batches import ENDING
 from rlspec.spec.choices import surely_less
-from rlspec.spec.domains import Flag, Mask, Simplex
+from rlspec.spec.domains import Mask, Simplex
 from rlspec.spec.faults.offline import targets as faults
 from rlspec.spec.floats import NumpyArray
-from rlspec.spec.hyperparameters import GAMMA, Interval, not_negative
+from rlspec.spec.hyperparameters import Interval, not_negative
 from rlspec.spec.laws.offline import targets as laws
 from rlspec.spec.offline.domains import Counts
 from rlspec.spec.record import Array, Axis
@@ -28,7 +29,6 @@ __all__ = [
 ]
 
 _STEP = {"rewards": Array("B"), "next_q": Array("B A")}
-_END: dict[str, Array | Interval] = {"terminated": Array("B", Flag()), "gamma": GAMMA}
 _LESSON = "FixTheRobot, Robot Learning lesson M8-T4"
 
 
@@ -85,7 +85,7 @@ def bcq_action(q: Matrix, behaviour_probs: Matrix, threshold: Number) -> list[in
         "rewards": Array("B"),
         "next_q1": Array("B N"),
         "next_q2": Array("B N"),
-        **_END,
+        **ENDING,
         "lam": Interval(0, 1, typical=0.75),
     },
     outputs={"targets": "B"},
@@ -107,7 +107,7 @@ def bcq_target(
 
 
 @operator(
-    inputs={**_STEP, **_END},
+    inputs={**_STEP, **ENDING},
     outputs={"targets": "B"},
     reference=reference.offline_backup_naive,
     equation="y = r + gamma (1 - terminated) max_a next_q[a]",
@@ -135,7 +135,7 @@ def nothing_seen_at_the_end(next_seen: NumpyArray, terminated: NumpyArray) -> di
 
 
 @operator(
-    inputs={**_STEP, "next_seen": Array("B A", Mask(nonempty=False)), **_END},
+    inputs={**_STEP, "next_seen": Array("B A", Mask(nonempty=False)), **ENDING},
     outputs={"targets": "B"},
     reference=reference.offline_backup_seen,
     equation="y = r + gamma (1 - terminated) max of next_q[a] over the a with next_seen[a]",
@@ -156,7 +156,7 @@ def offline_backup_seen(
 
 
 @operator(
-    inputs={**_STEP, "counts": Array("B", Counts(low=1)), **_END, "weight": not_negative(1.5)},
+    inputs={**_STEP, "counts": Array("B", Counts(low=1)), **ENDING, "weight": not_negative(1.5)},
     outputs={"targets": "B"},
     reference=reference.offline_backup_penalty,
     equation="y = r + gamma (1 - terminated) max_a next_q[a] - weight / sqrt(counts)",

@@ -8,18 +8,19 @@ from numpy.random import Generator
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import policy_gradient as reference
+from rlspec.spec.batches import FEW_ROWS
 from rlspec.spec.domains import Real
-from rlspec.spec.faults import policy_gradient as faults
+from rlspec.spec.faults.policy_gradient import distributions as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.laws import policy_gradient as laws
-from rlspec.spec.record import BATCH, Array, Axis
+from rlspec.spec.record import Array, Axis
 from rlspec.spec.registry import operator
+
+__all__ = ["categorical_entropy", "categorical_kl", "gaussian_entropy", "gaussian_kl", "gaussian_log_prob"]
 
 LOGITS = Array("B A", gradient=True)
 POINTS = Array("B D", gradient=True)
 LOG_STD = Array("B D", Real(-20, 10), gradient=True)
-# Rows share nothing here, and each entry carries a gradient, so long batches cost much and show little.
-FEW_ROWS = {BATCH: Axis("row", (17, 130), 1030)}
 # Every probability depends on every logit, so the gradient's work grows with the square of their number.
 FEW_ACTIONS = {**FEW_ROWS, "A": Axis("action", (7, 34), 260)}
 

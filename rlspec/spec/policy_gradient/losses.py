@@ -11,12 +11,21 @@ from rlspec.arithmetic import Number, Vector
 from rlspec.reference import policy_gradient as reference
 from rlspec.spec.conventions import HALVED, REDUCTION
 from rlspec.spec.domains import Real
-from rlspec.spec.faults import policy_gradient as faults
+from rlspec.spec.faults.policy_gradient import losses as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import Interval, not_negative, positive
 from rlspec.spec.laws import policy_gradient as laws
 from rlspec.spec.record import Array, Convention
 from rlspec.spec.registry import operator
+
+__all__ = [
+    "adaptive_kl_coefficient",
+    "ppo_clip_loss",
+    "ppo_dual_clip_loss",
+    "ppo_penalty_loss",
+    "ppo_value_clip_loss",
+    "reinforce_loss",
+]
 
 LOG_PROBS = Array("B", gradient=True)
 SAMPLES = {"log_probs": LOG_PROBS, "old_log_probs": Array("B"), "advantages": Array("B")}
@@ -73,6 +82,11 @@ def kl_at_the_thresholds(kl: NumpyArray, target_kl: float, rng: Generator) -> di
 _RATIO_CORNERS = (first_epoch, ratios_near_one, ratios_at_the_lower_bound, ratios_at_the_upper_bound)
 
 
+def _ratios(log_probs: Vector, old_log_probs: Vector, limit: Number = "none") -> Vector:
+    log_ratios = nx.each(lambda new, old: new - old, log_probs, old_log_probs)
+    return [nx.exp(x if limit == "none" else max(-limit, min(limit, x))) for x in log_ratios]
+
+
 def _clipped_objectives(ratios: Vector, advantages: Vector, clip: Number) -> Vector:
     samples = zip(ratios, advantages, strict=True)
     return [min(r * advantage, nx.clip(r, 1 - clip, 1 + clip) * advantage) for r, advantage in samples]
@@ -114,7 +128,7 @@ def ppo_clip_loss(
     log_ratio_limit: Number = "none",
 ) -> Number:
     """PPO's clipped objective, negated. The advantages are used as given."""
-    ratios = reference.ratios(log_probs, old_log_probs, log_ratio_limit)
+    ratios = _ratios(log_probs, old_log_probs, log_ratio_limit)
     return -nx.mean(_clipped_objectives(ratios, advantages, clip))
 
 
@@ -139,7 +153,7 @@ def ppo_dual_clip_loss(
     log_ratio_limit: Number = "none",
 ) -> Number:
     """PPO's clipped loss, with a second clip that bounds what a negative advantage can cost."""
-    ratios = reference.ratios(log_probs, old_log_probs, log_ratio_limit)
+    ratios = _ratios(log_probs, old_log_probs, log_ratio_limit)
     samples = zip(_clipped_objectives(ratios, advantages, clip), advantages, strict=True)
     return -nx.mean(max(x, dual_clip * advantage) if advantage < 0 else x for x, advantage in samples)
 
@@ -195,7 +209,7 @@ def ppo_penalty_loss(
     log_probs: Vector, old_log_probs: Vector, advantages: Vector, kl: Vector, beta: Number
 ) -> Number:
     """PPO's penalised objective, negated. `kl` is KL(old || new) at each sample's state."""
-    samples = zip(reference.ratios(log_probs, old_log_probs), advantages, kl, strict=True)
+    samples = zip(_ratios(log_probs, old_log_probs), advantages, kl, strict=True)
     return -nx.mean(r * advantage - beta * divergence for r, advantage, divergence in samples)
 
 

@@ -11,13 +11,15 @@ from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import policy_gradient as reference
 from rlspec.reference.matrices import table
 from rlspec.spec.domains import Real
-from rlspec.spec.faults import policy_gradient as faults
+from rlspec.spec.faults.policy_gradient import trust_region as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import Count, Interval, not_negative, positive
 from rlspec.spec.laws import policy_gradient as laws
 from rlspec.spec.matrices import positive_definite
 from rlspec.spec.record import BATCH, Array, Axis
 from rlspec.spec.registry import operator
+
+__all__ = ["conjugate_gradient", "fisher_vector_product", "trpo_line_search"]
 
 _SOURCE = "Schulman et al. 2015 (TRPO), as stated in Spinning Up"
 

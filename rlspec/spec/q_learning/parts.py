@@ -20,8 +20,6 @@ __all__ = [
     "priority_weights",
 ]
 
-ROWS, TABLE = Array("B"), Array("B A")
-
 
 def explores_evenly(result: Matrix, q: Matrix, epsilon: Number) -> str | None:
     """Tied best actions may share 1 - epsilon in any way."""
@@ -36,7 +34,7 @@ def explores_evenly(result: Matrix, q: Matrix, epsilon: Number) -> str | None:
 
 
 @operator(
-    inputs={"q": TABLE, "epsilon": Interval(0, 1, typical=0.3, simplest=0.5)},
+    inputs={"q": Array("B A"), "epsilon": Interval(0, 1, typical=0.3, simplest=0.5)},
     outputs={"probs": "B A"},
     reference=reference.epsilon_greedy,
     predicate=explores_evenly,
@@ -158,7 +156,11 @@ def priority_weights(
 
 
 @operator(
-    inputs={"target_params": ROWS, "online_params": ROWS, "tau": Interval(0, 1, typical=0.05, simplest=0.25)},
+    inputs={
+        "target_params": Array("B"),
+        "online_params": Array("B"),
+        "tau": Interval(0, 1, typical=0.05, simplest=0.25),
+    },
     outputs={"updated_params": "B"},
     reference=reference.polyak_update,
     equation="target <- tau online + (1 - tau) target",

@@ -8,14 +8,15 @@ from numpy.random import Generator
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference import q_learning as reference
+from rlspec.spec.batches import ACTIONS, ENDING, STATES
 from rlspec.spec.choices import indistinguishable, tied_for_best
-from rlspec.spec.conventions import HALVED, REDUCTION
-from rlspec.spec.domains import Flag, Index, Mask, Real
+from rlspec.spec.conventions import HALVED, REDUCTION, SMOOTH_L1
+from rlspec.spec.domains import Mask, Real
 from rlspec.spec.faults.q_learning import targets as faults
 from rlspec.spec.floats import NumpyArray
-from rlspec.spec.hyperparameters import GAMMA, Interval, positive
+from rlspec.spec.hyperparameters import Interval, positive
 from rlspec.spec.laws import q_learning as laws
-from rlspec.spec.record import Array, Axis, Convention, Inputs
+from rlspec.spec.record import Array, Axis, Inputs
 from rlspec.spec.registry import operator
 
 __all__ = [
@@ -27,14 +28,8 @@ __all__ = [
     "q_learning_update",
     "td_loss",
 ]
-
-ROWS, TABLE = Array("B"), Array("B A")
-ENDING: dict[str, Array | Interval] = {"terminated": Array("B", Flag()), "gamma": GAMMA}
 LEGAL = Array("B A", Mask(nonempty=False))
-REGRESSION = {"q": Array("B A", gradient=True), "actions": Array("B", Index("A")), "targets": ROWS}
-SMOOTH_L1 = Convention(
-    "smooth_l1", {False: "Huber's own scale", True: "divided by the threshold, as in smooth_l1_loss and IQN"}
-)
+REGRESSION = {"q": Array("B A", gradient=True), "actions": ACTIONS, "targets": Array("B")}
 
 
 def live_states_have_an_action(next_mask: NumpyArray, terminated: NumpyArray) -> Inputs:
@@ -88,10 +83,10 @@ def bootstraps_from_a_greedy_action(
 @operator(
     inputs={
         "q": Array("B S A"),
-        "states": Array("B", Index("S")),
-        "actions": Array("B", Index("A")),
-        "rewards": ROWS,
-        "next_states": Array("B", Index("S")),
+        "states": STATES,
+        "actions": ACTIONS,
+        "rewards": Array("B"),
+        "next_states": STATES,
         **ENDING,
         "step_size": Interval(0, 1, typical=0.3),
     },
@@ -127,7 +122,7 @@ def q_learning_update(
 
 
 @operator(
-    inputs={"rewards": ROWS, "next_q_target": TABLE, **ENDING},
+    inputs={"rewards": Array("B"), "next_q_target": Array("B A"), **ENDING},
     outputs={"targets": "B"},
     reference=reference.dqn_target,
     equation="y = r + gamma (1 - terminated) max_a Q_target(s', a)",
@@ -142,7 +137,7 @@ def dqn_target(rewards: Vector, next_q_target: Matrix, terminated: Sequence[bool
 
 
 @operator(
-    inputs={"rewards": ROWS, "next_q": TABLE, "next_q_target": TABLE, **ENDING},
+    inputs={"rewards": Array("B"), "next_q": Array("B A"), "next_q_target": Array("B A"), **ENDING},
     outputs={"targets": "B"},
     reference=reference.double_q_target,
     predicate=bootstraps_from_a_greedy_action,
@@ -161,7 +156,7 @@ def double_q_target(
 
 
 @operator(
-    inputs={"rewards": ROWS, "next_q_target": TABLE, "next_mask": LEGAL, **ENDING},
+    inputs={"rewards": Array("B"), "next_q_target": Array("B A"), "next_mask": LEGAL, **ENDING},
     outputs={"targets": "B"},
     reference=reference.masked_dqn_target,
     equation="y = r + gamma (1 - terminated) max over legal a of Q_target(s', a)",
@@ -182,7 +177,13 @@ def masked_dqn_target(
 
 
 @operator(
-    inputs={"rewards": ROWS, "next_q": TABLE, "next_q_target": TABLE, "next_mask": LEGAL, **ENDING},
+    inputs={
+        "rewards": Array("B"),
+        "next_q": Array("B A"),
+        "next_q_target": Array("B A"),
+        "next_mask": LEGAL,
+        **ENDING,
+    },
     outputs={"targets": "B"},
     reference=reference.masked_double_q_target,
     predicate=bootstraps_from_a_greedy_action,

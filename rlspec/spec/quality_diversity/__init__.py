@@ -2,3 +2,4 @@
 
 from rlspec.spec.quality_diversity.archives import *
 from rlspec.spec.quality_diversity.critic import *
+from rlspec.spec.quality_diversity.novelty import *

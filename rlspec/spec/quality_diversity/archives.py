@@ -1,4 +1,4 @@
-"""Who enters an archive, and how an archive is measured."""
+"""Archives of cells: who enters one, and how it is measured."""
 
 import math
 from collections.abc import Iterator
@@ -16,18 +16,11 @@ from rlspec.spec.faults.quality_diversity import archives as faults
 from rlspec.spec.floats import Format, NumpyArray
 from rlspec.spec.hyperparameters import Count, Interval
 from rlspec.spec.laws import quality_diversity as laws
+from rlspec.spec.quality_diversity.novelty import distance
 from rlspec.spec.record import Array, Axis, Convention, Inputs
 from rlspec.spec.registry import operator
 
-__all__ = [
-    "archive_insert",
-    "coverage",
-    "cvt_cell",
-    "dns_survivors",
-    "dominated_novelty",
-    "grid_cell",
-    "qd_score",
-]
+__all__ = ["archive_insert", "coverage", "cvt_cell", "grid_cell", "qd_score"]
 
 
 @dataclass(frozen=True)
@@ -52,31 +45,8 @@ class Elites(Real):
         return "real, or -inf for an empty cell"
 
 
-POPULATION: dict[str, Array | Interval] = {
-    "fitness": Array("N"),
-    "descriptors": Array("N D"),
-    "k": Count(1, math.inf, typical=3),
-}
 ELITES = Array("C", Elites())
 CELLS = {"C": Axis("cell", (17, 1030), 10_000), "K": Axis("candidate", (17, 1030), 4100)}
-STRICTLY_FITTER = Convention(
-    "strictly_fitter",
-    {False: "equals compete, as in the authors' code, QDax and pyribs", True: "as pyribs's docstring has it"},
-)
-_DNS_SOURCE = "Bahlous-Boldi et al. 2025, as pyribs 0.12.2 computes it"
-
-
-def tied_leaders(fitness: NumpyArray, descriptors: NumpyArray) -> Inputs:
-    """The two fittest are tied, and close together."""
-    best, second = np.argsort(-fitness)[[0, min(1, len(fitness) - 1)]]
-    moved = descriptors.copy()
-    moved[second] = descriptors[best] + 1 / 16
-    return {"fitness": np.minimum(fitness, fitness[second]), "descriptors": moved}
-
-
-def shared_descriptors(descriptors: NumpyArray) -> Inputs:
-    """Pairs of individuals have one descriptor."""
-    return {"descriptors": descriptors[np.arange(len(descriptors)) // 2 * 2]}
 
 
 def bounds_are_ordered(low: NumpyArray, high: NumpyArray) -> Inputs:
@@ -103,37 +73,6 @@ def on_the_bounds(descriptors: NumpyArray, low: NumpyArray, high: NumpyArray, rn
 def on_centroids(descriptors: NumpyArray, centroids: NumpyArray, rng: Generator) -> Inputs:
     """Descriptors lie on centroids, or halfway between two."""
     return {"descriptors": centroids[rng.integers(len(centroids), size=(2, len(descriptors)))].mean(axis=0)}
-
-
-def keeps_the_most_novel(
-    result: Vector,
-    fitness: Vector,
-    descriptors: Matrix,
-    k: int,
-    capacity: int,
-    protect_leader: bool = True,
-    strictly_fitter: bool = False,
-) -> str | None:
-    """Equal scores may fall either side of the cut, and any one of tied leaders may be protected."""
-    kept, dropped = ([i for i, flag in enumerate(result) if flag == side] for side in (1, 0))
-    if len(kept) + len(dropped) < len(result):
-        return "it is not a mask"
-    if len(kept) != min(capacity, len(result)):
-        return f"it keeps {len(kept)}, not {min(capacity, len(result))}"
-    if not dropped:
-        return None
-    scores, best = reference.dominated_novelty(fitness, descriptors, k, strictly_fitter), max(fitness)
-    if protect_leader:
-        if not (leaders := [i for i in kept if fitness[i] == best]):
-            return "the best fitness is lost"
-        kept.remove(min(leaders, key=scores.__getitem__))
-    rival = max(dropped, key=scores.__getitem__)
-    outscored = (
-        f"it keeps {i}, but drops {rival} with a higher score"
-        for i in kept
-        if surely_less(scores[i], scores[rival])
-    )
-    return next(outscored, None)
 
 
 def holds_each_descriptor(
@@ -163,69 +102,6 @@ def is_a_nearest_centroid(result: Vector, descriptors: Matrix, centroids: Matrix
         ):
             return f"row {b} is nearer to centroid {nearest} than to {cell:g}"
     return None
-
-
-@operator(
-    inputs=POPULATION,
-    outputs={"scores": "N"},
-    reference=reference.dominated_novelty,
-    equation="score_i = mean of the k smallest |d_i - d_j| over j != i with f_j >= f_i, or +inf",
-    source=_DNS_SOURCE,
-    axes={"N": Axis("individual", (17, 130), 520)},
-    corners=(tied_leaders, shared_descriptors),
-    conventions=(STRICTLY_FITTER,),
-    laws=laws.DOMINATED_NOVELTY,
-    faults=faults.DOMINATED_NOVELTY,
-)
-def dominated_novelty(fitness: Vector, descriptors: Matrix, k: int, strictly_fitter: bool = False) -> Vector:
-    """The mean distance to the k nearest others that are at least as fit, or to as many as there are."""
-
-    def score(i: int) -> Number:
-        rivals = (
-            j for j, f in enumerate(fitness) if (f > fitness[i] if strictly_fitter else f >= fitness[i])
-        )
-        distances = sorted(reference.distance(descriptors[i], descriptors[j]) for j in rivals if j != i)
-        return nx.mean(distances[:k]) if distances else nx.constant(math.inf)
-
-    return list(map(score, range(len(fitness))))
-
-
-@operator(
-    inputs={**POPULATION, "capacity": Count(1, math.inf, typical=2)},
-    outputs={"survives": "N"},
-    reference=reference.dns_survivors,
-    predicate=keeps_the_most_novel,
-    equation="keep one of the fittest, and the capacity - 1 others with the highest dominated novelty",
-    source=_DNS_SOURCE + ", with one leader protected",
-    axes={"N": Axis("individual", (17, 40), 260)},
-    corners=(tied_leaders, shared_descriptors),
-    conventions=(
-        Convention(
-            "protect_leader",
-            {
-                True: "one of the fittest survives",
-                False: "the published selection, which can evict all tied leaders",
-            },
-        ),
-        STRICTLY_FITTER,
-    ),
-    laws=laws.DNS_SURVIVORS,
-    faults=faults.DNS_SURVIVORS,
-)
-def dns_survivors(
-    fitness: Vector,
-    descriptors: Matrix,
-    k: int,
-    capacity: int,
-    protect_leader: bool = True,
-    strictly_fitter: bool = False,
-) -> Vector:
-    """A mask of who survives Dominated Novelty Search. Parents and offspring are scored together, once."""
-    scores = dominated_novelty.definition(fitness, descriptors, k, strictly_fitter)
-    everyone = range(len(fitness))
-    leader = max(everyone, key=lambda i: (fitness[i], scores[i])) if protect_leader else None
-    kept = sorted(everyone, key=lambda i: (i == leader, scores[i]), reverse=True)[:capacity]
-    return [int(i in kept) for i in everyone]
 
 
 @operator(
@@ -272,7 +148,7 @@ def grid_cell(descriptors: Matrix, low: Vector, high: Vector, bins: int) -> Vect
 def cvt_cell(descriptors: Matrix, centroids: Matrix) -> Vector:
     """The index of the nearest centroid. Any tied choice is right."""
     cells = range(len(centroids))
-    return [min(cells, key=lambda i: reference.distance(point, centroids[i])) for point in descriptors]
+    return [min(cells, key=lambda i: distance(point, centroids[i])) for point in descriptors]
 
 
 @operator(

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import quality_diversity as reference
-from rlspec.reference.distributional import atoms
-from rlspec.spec.distributional import SUPPORT, projected, support_has_width
+from rlspec.spec.batches import ENDING
+from rlspec.spec.distributional import SUPPORT, atoms, projected, support_has_width
 from rlspec.spec.faults.quality_diversity import critic as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import Interval, not_negative, positive
 from rlspec.spec.laws import quality_diversity as laws
-from rlspec.spec.q_learning.targets import ENDING
 from rlspec.spec.record import Array, Axis, Convention, Inputs
 from rlspec.spec.registry import operator
 
@@ -62,13 +61,13 @@ def weight_norm(directions: Matrix, gains: Vector) -> Matrix:
 )
 def batch_norm(features: Matrix, scale: Vector, shift: Vector, eps: Number) -> Matrix:
     """Batch normalisation in training mode. The variance is biased, and the statistics carry gradient."""
-    return _normalised(features, features, scale, shift, eps)
+    return _normalised(features, scale, shift, eps)
 
 
-def _normalised(rows: Matrix, batch: Matrix, scale: Vector, shift: Vector, eps: Number) -> Matrix:
+def _normalised(batch: Matrix, scale: Vector, shift: Vector, eps: Number) -> Matrix:
     means = [nx.mean(column) for column in zip(*batch, strict=True)]
     spreads = [nx.sqrt(nx.mean((row[d] - mean) ** 2 for row in batch) + eps) for d, mean in enumerate(means)]
-    return [[scale[d] * (x - means[d]) / spreads[d] + shift[d] for d, x in enumerate(row)] for row in rows]
+    return [[scale[d] * (x - means[d]) / spreads[d] + shift[d] for d, x in enumerate(row)] for row in batch]
 
 
 @operator(
@@ -89,9 +88,8 @@ def joint_batch_norm(
     Both halves carry gradient here. It is stopped only at the critic's output, on the second half.
     """
     batch = [*features, *next_features]
-    return _normalised(features, batch, scale, shift, eps), _normalised(
-        next_features, batch, scale, shift, eps
-    )
+    normalised = _normalised(batch, scale, shift, eps)
+    return normalised[: len(features)], normalised[len(features) :]
 
 
 @operator(
@@ -137,7 +135,8 @@ def target_free_loss(
         returns = [
             rewards[b] + gamma * (1 - terminated[b]) * (z - alpha * next_log_probs[b]) for z in support
         ]
-        target = projected(reference.least_by_mean(next_logits[b], v_min, v_max), returns, v_min, v_max)
+        least = min(map(nx.softmax, next_logits[b]), key=lambda probs: nx.dot(probs, support))
+        target = projected(least, returns, v_min, v_max)
         losses = (-nx.dot(target, [x - nx.logsumexp(row) for x in row]) for row in logits[b])
         return nx.total(losses) if critics == "sum" else nx.mean(losses)
 

@@ -12,7 +12,10 @@ from rlspec.reference.offline import (
     log_counts,
     log_coverage,
 )
-from rlspec.spec.faults.dynamic_programming import most_likely, uniform
+from rlspec.spec.faults.common import mapped, mirrored, uniform
+from rlspec.spec.faults.dynamic_programming.evaluation import most_likely_action
+from rlspec.spec.faults.episodes import time_out_ignored
+from rlspec.spec.faults.one_step import terminal_bootstraps
 from rlspec.spec.record import Fault, Function, Kind, altered
 from rlspec.spec.trajectories import either, last_step, never
 
@@ -114,12 +117,7 @@ LOG_COVERAGE = (
 )
 
 IQL_FIXED_POINT = (
-    Fault(
-        "tau-mirrored",
-        "it uses 1 - tau for tau",
-        Kind.FORMULA,
-        altered(iql_fixed_point, tau=lambda tau: 1 - tau),
-    ),
+    mirrored(iql_fixed_point, "tau"),
     Fault(
         "plain-mean",
         "V is the mean of Q, whatever tau is",
@@ -136,7 +134,7 @@ IQL_FIXED_POINT = (
         "logged-actions-alike",
         "every logged action weighs the same, however often it was taken",
         Kind.REDUCTION,
-        altered(iql_fixed_point, counts=lambda counts: nx.each(lambda n: min(n, nx.constant(1)), counts)),
+        mapped(iql_fixed_point, counts=lambda n: min(n, nx.constant(1))),
     ),
 )
 
@@ -161,12 +159,7 @@ IMPORTANCE_SAMPLING_VALUE = (
         Kind.BOUNDARY,
         altered(importance_sampling_value, terminated=never, truncated=never),
     ),
-    Fault(
-        "time-out-ignored",
-        "the sum runs on through a time-out",
-        Kind.BOUNDARY,
-        altered(importance_sampling_value, truncated=never),
-    ),
+    time_out_ignored(importance_sampling_value, description="the sum runs on through a time-out"),
     Fault(
         "undiscounted",
         "the rewards are not discounted",
@@ -182,17 +175,7 @@ FITTED_Q_EVALUATION = (
         Kind.OPERAND,
         _policy_at_the_current_state,
     ),
-    Fault(
-        "terminal-bootstraps",
-        "a termination keeps its bootstrap",
-        Kind.BOUNDARY,
-        altered(fitted_q_evaluation, terminated=never),
-    ),
+    terminal_bootstraps(fitted_q_evaluation),
     Fault("last-step-wins", "of a repeated pair, only the last step counts", Kind.REDUCTION, _last_step_wins),
-    Fault(
-        "most-likely-action",
-        "only the policy's most likely action counts",
-        Kind.REDUCTION,
-        altered(fitted_q_evaluation, policy=lambda policy: most_likely(policy)),
-    ),
+    most_likely_action(fitted_q_evaluation),
 )

@@ -1,10 +1,8 @@
 from itertools import accumulate
-from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference.offline import (
-    Ends,
     Indices,
     awr_loss,
     cql_penalty,
@@ -14,14 +12,9 @@ from rlspec.reference.offline import (
     iql_value_loss,
     td3_bc_loss,
 )
-from rlspec.spec.faults.offline.targets import step_faults
+from rlspec.spec.faults.common import broadcast, detached, mapped, mirrored, negated, twin_faults
+from rlspec.spec.faults.one_step import bootstrap_faults
 from rlspec.spec.record import Fault, Function, Kind, altered
-
-
-def _mirrored(reference: Function) -> Fault:
-    return Fault(
-        "tau-mirrored", "it uses 1 - tau for tau", Kind.FORMULA, altered(reference, tau=lambda tau: 1 - tau)
-    )
 
 
 def _quantiles(samples: Matrix, weights: Matrix, tau: Number) -> Vector:
@@ -42,42 +35,14 @@ def _reweighted_once(samples: Matrix, weights: Matrix, tau: Number) -> Vector:
     return list(map(step, samples, weights))
 
 
-def _weights_left_unsorted(samples: Matrix) -> Matrix:
-    return [sorted(row) for row in samples]
-
-
 def _pinball(values: Vector, targets: Vector, tau: Number) -> Number:
     gaps = (target - value for value, target in zip(values, targets, strict=True))
     return nx.mean(nx.if_less(u, 0, (tau - 1) * u, tau * u) for u in gaps)
 
 
-def _all_pairs(values: Vector, targets: Vector, tau: Number) -> Number:
-    return nx.mean(expectile_loss([value] * len(targets), targets, tau) for value in values)
-
-
 def _squared_weight(values: Vector, targets: Vector, tau: Number) -> Number:
     gaps = (target - value for value, target in zip(values, targets, strict=True))
     return nx.mean(nx.squared_hinge(tau * u) + nx.squared_hinge((tau - 1) * u) for u in gaps)
-
-
-def _detached(reference: Function, name: str) -> Fault:
-    def compute(**inputs: Any) -> Number:
-        return reference(**inputs | {name: nx.each(nx.stop_gradient, inputs[name])})
-
-    return Fault(f"{name.replace('_', '-')}-detached", f"no gradient reaches {name}", Kind.GRADIENT, compute)
-
-
-def _critics_joined(name: str, description: str, join: Function) -> Fault:
-    def compute(values: Vector, q1: Vector, q2: Vector, tau: Number) -> Number:
-        return expectile_loss(values, nx.each(join, q1, q2), tau)
-
-    return Fault(name, description, Kind.OPERAND, compute)
-
-
-def _every_q_with_every_target(
-    q: Vector, rewards: Vector, next_values: Vector, terminated: Ends, gamma: Number
-) -> Number:
-    return nx.mean(iql_q_loss([x] * len(q), rewards, next_values, terminated, gamma) for x in q)
 
 
 def _weighted(name: str, description: str, kind: Kind, weigh: Function) -> Fault:
@@ -125,12 +90,9 @@ def _scaled_mean(q: Vector) -> Number:
 
 
 EXPECTILE = (
-    _mirrored(expectile),
+    mirrored(expectile, "tau"),
     Fault(
-        "weights-ignored",
-        "the weights are ignored",
-        Kind.REDUCTION,
-        altered(expectile, weights=lambda weights: nx.each(lambda _: 1, weights)),
+        "weights-ignored", "the weights are ignored", Kind.REDUCTION, mapped(expectile, weights=lambda _: 1)
     ),
     Fault("quantile", "it is the quantile, not the expectile", Kind.FORMULA, _quantiles),
     Fault("one-iteration", "it stops after one reweighting of the mean", Kind.STOPPING, _reweighted_once),
@@ -138,50 +100,29 @@ EXPECTILE = (
         "weights-left-unsorted",
         "the samples are sorted and their weights are not",
         Kind.OPERAND,
-        altered(expectile, samples=_weights_left_unsorted),
+        altered(expectile, samples=lambda samples: list(map(sorted, samples))),
     ),
 )
 
 EXPECTILE_LOSS = (
-    _mirrored(expectile_loss),
+    mirrored(expectile_loss, "tau"),
     Fault("pinball", "the error is not squared, which makes it the quantile loss", Kind.FORMULA, _pinball),
     Fault("weight-squared", "the weight is squared with the error", Kind.FORMULA, _squared_weight),
-    Fault(
-        "broadcast-pairs",
-        "a column broadcasts, pairing every value with every target",
-        Kind.SHAPE,
-        _all_pairs,
-    ),
-    _detached(expectile_loss, "values"),
+    broadcast(expectile_loss, "values"),
+    detached(expectile_loss, "values"),
 )
 
 IQL_VALUE_LOSS = (
-    _mirrored(iql_value_loss),
-    _critics_joined("larger-critic", "it takes the larger critic", nx.maximum),
-    _critics_joined("mean-of-critics", "it averages the critics", lambda first, second: (first + second) / 2),
-    _critics_joined("first-critic-only", "the second critic is ignored", lambda first, second: first),
-    Fault(
-        "broadcast-pairs",
-        "a column broadcasts, pairing every value with every target",
-        Kind.SHAPE,
-        lambda values, q1, q2, tau: _all_pairs(values, nx.each(nx.minimum, q1, q2), tau),
-    ),
-    _detached(iql_value_loss, "values"),
+    mirrored(iql_value_loss, "tau"),
+    *twin_faults(iql_value_loss, "q1", "q2", mean="mean-of-critics"),
+    broadcast(iql_value_loss, "values"),
+    detached(iql_value_loss, "values"),
 )
 
-IQL_Q_LOSS = (
-    *step_faults(iql_q_loss),
-    Fault(
-        "broadcast-pairs",
-        "a column broadcasts, pairing every q with every target",
-        Kind.SHAPE,
-        _every_q_with_every_target,
-    ),
-    _detached(iql_q_loss, "q"),
-)
+IQL_Q_LOSS = (*bootstrap_faults(iql_q_loss), broadcast(iql_q_loss, "q"), detached(iql_q_loss, "q"))
 
 AWR_LOSS = (
-    Fault("sign-flipped", "the objective is not negated", Kind.FORMULA, lambda **inputs: -awr_loss(**inputs)),
+    negated(awr_loss),
     _weighted(
         "exponent-capped",
         "max_weight caps the exponent, not the weight",
@@ -206,7 +147,7 @@ AWR_LOSS = (
         Kind.SHAPE,
         lambda exponents, cap: [nx.mean(_capped(exponents, cap))] * len(exponents),
     ),
-    _detached(awr_loss, "log_probs"),
+    detached(awr_loss, "log_probs"),
 )
 
 CQL_PENALTY = (
@@ -245,5 +186,5 @@ TD3_BC_LOSS = (
             len(actions[0]) * td3_bc_loss(actions=actions, alpha=alpha / len(actions[0]), **inputs)
         ),
     ),
-    _detached(td3_bc_loss, "actions"),
+    detached(td3_bc_loss, "actions"),
 )

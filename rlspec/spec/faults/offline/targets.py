@@ -10,32 +10,9 @@ from rlspec.reference.offline import (
     offline_backup_penalty,
     offline_backup_seen,
 )
+from rlspec.spec.faults.common import batch_maximum, mask_ignored, zeroed
+from rlspec.spec.faults.one_step import bootstrap_faults
 from rlspec.spec.record import Fault, Function, Kind, altered
-from rlspec.spec.trajectories import never
-
-
-def step_faults(reference: Function) -> tuple[Fault, ...]:
-    """For a reference that bootstraps one step, with `terminated` and `gamma`."""
-    return (
-        Fault(
-            "terminal-bootstraps",
-            "a termination keeps its bootstrap",
-            Kind.BOUNDARY,
-            altered(reference, terminated=never),
-        ),
-        Fault(
-            "flag-inverted",
-            "terminated is read as a mask of the steps that go on",
-            Kind.BOUNDARY,
-            altered(reference, terminated=lambda terminated: [not over for over in terminated]),
-        ),
-        Fault(
-            "undiscounted",
-            "the bootstrap is not discounted",
-            Kind.FORMULA,
-            altered(reference, gamma=lambda: 1),
-        ),
-    )
 
 
 def _ranked(name: str, description: str, kind: Kind, score: Function) -> Fault:
@@ -115,7 +92,7 @@ BCQ_ACTION = (
 )
 
 BCQ_TARGET = (
-    *step_faults(bcq_target),
+    *bootstrap_faults(bcq_target),
     Fault(
         "lam-mirrored",
         "lam weighs the larger critic",
@@ -151,35 +128,28 @@ BCQ_TARGET = (
 )
 
 OFFLINE_BACKUP_NAIVE = (
-    *step_faults(offline_backup_naive),
+    *bootstrap_faults(offline_backup_naive),
     Fault(
         "maximum-of-the-batch",
         "the max runs over the whole batch",
         Kind.SHAPE,
-        altered(offline_backup_naive, next_q=lambda next_q: [[max(map(max, next_q))]] * len(next_q)),
+        altered(offline_backup_naive, next_q=lambda next_q: batch_maximum(next_q)),
     ),
 )
 
 OFFLINE_BACKUP_SEEN = (
-    *step_faults(offline_backup_seen),
-    Fault(
-        "mask-ignored",
-        "the max covers every action",
-        Kind.REDUCTION,
-        lambda next_seen, **inputs: offline_backup_naive(**inputs),
-    ),
+    *bootstrap_faults(offline_backup_seen),
+    mask_ignored(offline_backup_seen, "next_seen"),
     Fault(
         "masked-by-zero",
         "unseen actions get Q = 0, which beats a negative Q",
         Kind.REDUCTION,
-        lambda next_q, next_seen, **inputs: offline_backup_naive(
-            next_q=nx.each(lambda x, seen: x if seen else 0, next_q, next_seen), **inputs
-        ),
+        lambda next_q, next_seen, **inputs: offline_backup_naive(next_q=zeroed(next_q, next_seen), **inputs),
     ),
 )
 
 OFFLINE_BACKUP_PENALTY = (
-    *step_faults(offline_backup_penalty),
+    *bootstrap_faults(offline_backup_penalty),
     _penalised("bonus", "the penalty is added", lambda n, over, gamma: -1 / nx.sqrt(n)),
     _penalised("no-square-root", "it divides by the count itself", lambda n, over, gamma: 1 / n),
     _penalised("count-plus-one", "it divides by sqrt(count + 1)", lambda n, over, gamma: 1 / nx.sqrt(n + 1)),

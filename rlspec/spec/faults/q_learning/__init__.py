@@ -1,1 +1,1 @@
-"""Known faults, by the module of the family that they belong to."""
+"""Known faults, in modules that mirror those of the family's records."""

@@ -5,8 +5,8 @@ from typing import Any
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import q_learning as reference
-from rlspec.spec.faults.q_learning.targets import changed
-from rlspec.spec.record import Fault, Function, Kind
+from rlspec.spec.faults.common import mapped, mirrored
+from rlspec.spec.record import Fault, Function, Kind, altered
 
 
 def _policy(share: Function) -> Function:
@@ -29,13 +29,11 @@ def _batch_mean(values: Vector, advantages: Matrix) -> Any:
 
 
 def _noise_fault(name: str, description: str, change: Function) -> Fault:
-    return changed(
-        reference.noisy_linear,
+    return Fault(
         name,
         description,
         Kind.FORMULA,
-        input_noise=lambda input_noise: nx.each(change, input_noise),
-        output_noise=lambda output_noise: nx.each(change, output_noise),
+        mapped(reference.noisy_linear, input_noise=change, output_noise=change),
     )
 
 
@@ -49,10 +47,6 @@ def _raw_weights(probabilities: Vector, indices: Vector, beta: Number) -> Vector
 
 def _over_the_smallest_weight(probabilities: Vector, indices: Vector, beta: Number) -> Vector:
     return [nx.power(max(probabilities) / probabilities[index], beta) for index in indices]
-
-
-def _rising_weights(probabilities: Vector) -> Vector:
-    return [1 / probability for probability in probabilities]
 
 
 _polyak = reference.polyak_update
@@ -76,13 +70,7 @@ EPSILON_GREEDY = (
         Kind.DEGENERATE,
         _policy(lambda best, ties, n, epsilon: (1 - epsilon) * best + epsilon / n),
     ),
-    changed(
-        reference.epsilon_greedy,
-        "epsilon-mirrored",
-        "it explores with probability 1 - epsilon",
-        Kind.FORMULA,
-        epsilon=lambda epsilon: 1 - epsilon,
-    ),
+    mirrored(reference.epsilon_greedy, "epsilon"),
 )
 
 DUELING_Q = (
@@ -105,32 +93,32 @@ DUELING_Q = (
 NOISY_LINEAR = (
     _noise_fault("raw-noise", "the noise is used without f", lambda e: e * abs(e)),
     _noise_fault("sign-lost", "f is sqrt|e|, without the sign", abs),
-    changed(
-        reference.noisy_linear,
+    Fault(
         "quiet-bias",
         "the bias has no noise",
         Kind.FORMULA,
-        bias_scale=lambda bias_scale: [0] * len(bias_scale),
+        altered(reference.noisy_linear, bias_scale=lambda bias_scale: [0] * len(bias_scale)),
     ),
-    changed(
-        reference.noisy_linear,
+    Fault(
         "scale-detached",
         "the weights' scale is detached, so it never learns",
         Kind.GRADIENT,
-        weight_scale=lambda weight_scale: nx.each(nx.stop_gradient, weight_scale),
+        mapped(reference.noisy_linear, weight_scale=nx.stop_gradient),
     ),
 )
 
 PRIORITY_PROBABILITIES = (
-    changed(
-        reference.priority_probabilities, "alpha-ignored", "alpha is ignored", Kind.FORMULA, alpha=lambda: 1
+    Fault(
+        "alpha-ignored",
+        "alpha is ignored",
+        Kind.FORMULA,
+        altered(reference.priority_probabilities, alpha=lambda: 1),
     ),
-    changed(
-        reference.priority_probabilities,
+    Fault(
         "alpha-twice",
         "alpha is applied twice",
         Kind.FORMULA,
-        priorities=_powers,
+        altered(reference.priority_probabilities, priorities=_powers),
     ),
     Fault(
         "raw-total",
@@ -153,27 +141,30 @@ PRIORITY_WEIGHTS = (
     Fault(
         "smallest-normalises", "the likeliest item sets the scale", Kind.REDUCTION, _over_the_smallest_weight
     ),
-    changed(reference.priority_weights, "beta-ignored", "beta is ignored", Kind.FORMULA, beta=lambda: 1),
-    changed(
-        reference.priority_weights,
+    Fault(
+        "beta-ignored", "beta is ignored", Kind.FORMULA, altered(reference.priority_weights, beta=lambda: 1)
+    ),
+    Fault(
         "exponent-sign",
         "the exponent is +beta, so likely items weigh more",
         Kind.FORMULA,
-        probabilities=_rising_weights,
+        mapped(reference.priority_weights, probabilities=lambda p: 1 / p),
     ),
 )
 
 POLYAK_UPDATE = (
-    changed(_polyak, "tau-mirrored", "it uses 1 - tau for tau", Kind.FORMULA, tau=lambda tau: 1 - tau),
-    changed(_polyak, "never-moves", "the target does not change", Kind.STATE, tau=lambda: 0),
-    changed(_polyak, "follows-at-once", "the target is the online network", Kind.STATE, tau=lambda: 1),
-    changed(
-        _polyak,
+    mirrored(_polyak, "tau"),
+    Fault("never-moves", "the target does not change", Kind.STATE, altered(_polyak, tau=lambda: 0)),
+    Fault("follows-at-once", "the target is the online network", Kind.STATE, altered(_polyak, tau=lambda: 1)),
+    Fault(
         "no-decay",
         "tau online is added, and the target is not shrunk",
         Kind.FORMULA,
-        online_params=lambda online_params, target_params: nx.each(
-            lambda a, b: a + b, online_params, target_params
+        altered(
+            _polyak,
+            online_params=lambda online_params, target_params: nx.each(
+                lambda a, b: a + b, online_params, target_params
+            ),
         ),
     ),
 )

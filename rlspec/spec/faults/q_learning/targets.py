@@ -7,34 +7,9 @@ from typing import Any
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference import q_learning as reference
+from rlspec.spec.faults.common import batch_maximum, broadcast, detached, greedy, mapped, mask_ignored, zeroed
+from rlspec.spec.faults.one_step import flag_inverted, one_step_faults, terminal_unpaid, undiscounted
 from rlspec.spec.record import Fault, Function, Kind, altered
-from rlspec.spec.trajectories import never
-
-
-def changed(function: Function, name: str, description: str, kind: Kind, **changes: Function) -> Fault:
-    """The fault of computing `function` on other inputs."""
-    return Fault(name, description, kind, altered(function, **changes))
-
-
-def one_step_faults(target: Function) -> tuple[Fault, ...]:
-    """For a reference that takes [B] `rewards` and `terminated`, and `gamma`."""
-
-    def unpaid(rewards: Vector, terminated: Sequence[bool]) -> Vector:
-        return [0 * reward if over else reward for reward, over in zip(rewards, terminated, strict=True)]
-
-    return (
-        changed(
-            target,
-            "terminal-bootstraps",
-            "a termination keeps its bootstrap",
-            Kind.BOUNDARY,
-            terminated=never,
-        ),
-        changed(
-            target, "terminal-unpaid", "a termination loses its reward too", Kind.BOUNDARY, rewards=unpaid
-        ),
-        changed(target, "undiscounted", "the bootstrap is not discounted", Kind.FORMULA, gamma=lambda: 1),
-    )
 
 
 def _on_policy(
@@ -51,10 +26,6 @@ def _plus_old_value(q: Sequence[Matrix], states: Vector, actions: Vector, reward
     return [r + table[s][a] for table, s, a, r in zip(q, states, actions, rewards, strict=True)]
 
 
-def _batch_max(next_q_target: Matrix) -> Matrix:
-    return [[max(map(max, next_q_target))]] * len(next_q_target)
-
-
 def _ties_summed(next_q: Matrix, next_q_target: Matrix) -> Matrix:
     return [
         [nx.total(x for key, x in zip(keys, values, strict=True) if key == max(keys))] * len(keys)
@@ -66,8 +37,13 @@ def _all_legal(next_mask: Flags) -> Any:
     return nx.each(lambda _: True, next_mask)
 
 
-def _zeroed(table: Matrix, mask: Flags) -> Any:
-    return nx.each(lambda x, legal: x if legal else 0 * x, table, mask)
+def _rows_by_action(q: Matrix, actions: Vector) -> Matrix:
+    return [[q[action % len(q)][action]] * len(q[0]) for action in actions]
+
+
+def _target_chooses(target: Function) -> Fault:
+    compute = altered(target, next_q=lambda next_q_target: next_q_target)
+    return Fault("target-chooses", "the target network chooses too", Kind.OPERAND, compute)
 
 
 def _nan_when_stuck(rewards: Vector, next_mask: Flags) -> Vector:
@@ -77,39 +53,7 @@ def _nan_when_stuck(rewards: Vector, next_mask: Flags) -> Vector:
 
 
 def _shifted_then_zeroed(next_q: Matrix, next_mask: Flags) -> Any:
-    return _zeroed([[x - min(row) for x in row] for row in next_q], next_mask)
-
-
-def _regression_faults(loss: Function) -> tuple[Fault, ...]:
-    def all_pairs(targets: Vector, **rest: Any) -> Number:
-        return nx.mean(loss(targets=[target] * len(targets), **rest) for target in targets)
-
-    def by_batch_axis(q: Matrix, actions: Vector) -> Matrix:
-        return [[q[action % len(q)][action]] * len(q[0]) for action in actions]
-
-    return (
-        Fault(
-            "broadcast-pairs",
-            "a column broadcasts, pairing each value with every target",
-            Kind.SHAPE,
-            all_pairs,
-        ),
-        changed(loss, "rows-by-action", "the actions pick the row as well", Kind.SHAPE, q=by_batch_axis),
-        changed(
-            loss,
-            "greedy-value",
-            "it trains the best action, not the one taken",
-            Kind.OPERAND,
-            actions=lambda q: [row.index(max(row)) for row in q],
-        ),
-        changed(
-            loss,
-            "q-detached",
-            "q is detached, so nothing learns",
-            Kind.GRADIENT,
-            q=lambda q: nx.each(nx.stop_gradient, q),
-        ),
-    )
+    return zeroed([[x - min(row) for x in row] for row in next_q], next_mask)
 
 
 def _over_all_actions(q: Matrix, actions: Vector, targets: Vector) -> Number:
@@ -136,136 +80,143 @@ _huber = reference.huber_td_loss
 
 Q_LEARNING_UPDATE = (
     *one_step_faults(_update),
-    changed(
-        _update, "same-state", "it bootstraps from s, not s'", Kind.OPERAND, next_states=lambda states: states
+    Fault(
+        "same-state",
+        "it bootstraps from s, not s'",
+        Kind.OPERAND,
+        altered(_update, next_states=lambda states: states),
     ),
-    changed(
-        _update, "adds-the-target", "the old value is not subtracted", Kind.FORMULA, rewards=_plus_old_value
+    Fault(
+        "adds-the-target",
+        "the old value is not subtracted",
+        Kind.FORMULA,
+        altered(_update, rewards=_plus_old_value),
     ),
     Fault("same-action", "it bootstraps from the action taken, not the best", Kind.OPERAND, _on_policy),
 )
 
 DQN_TARGET = (
     *one_step_faults(_dqn),
-    changed(_dqn, "batch-max", "the maximum runs over the whole batch", Kind.SHAPE, next_q_target=_batch_max),
-    changed(
-        _dqn,
-        "flag-inverted",
-        "terminated is read as a mask of live rows",
-        Kind.BOUNDARY,
-        terminated=lambda terminated: [not over for over in terminated],
+    Fault(
+        "batch-max",
+        "the maximum runs over the whole batch",
+        Kind.SHAPE,
+        altered(_dqn, next_q_target=lambda next_q_target: batch_maximum(next_q_target)),
     ),
-    changed(
-        _dqn,
+    flag_inverted(_dqn),
+    Fault(
         "max-starts-at-zero",
         "the maximum starts from 0, so it is never negative",
         Kind.DEGENERATE,
-        next_q_target=lambda next_q_target: nx.each(nx.hinge, next_q_target),
+        mapped(_dqn, next_q_target=nx.hinge),
     ),
 )
 
 DOUBLE_Q_TARGET = (
     *one_step_faults(_double),
-    changed(
-        _double,
-        "target-chooses",
-        "the target network chooses too",
-        Kind.OPERAND,
-        next_q=lambda next_q_target: next_q_target,
-    ),
-    changed(
-        _double,
+    _target_chooses(_double),
+    Fault(
         "online-values",
         "the online network values too",
         Kind.OPERAND,
-        next_q_target=lambda next_q: next_q,
+        altered(_double, next_q_target=lambda next_q: next_q),
     ),
-    changed(
-        _double,
+    Fault(
         "networks-swapped",
         "the target network chooses, and the online one values",
         Kind.OPERAND,
-        next_q=lambda next_q_target: next_q_target,
-        next_q_target=lambda next_q: next_q,
+        altered(_double, next_q=lambda next_q_target: next_q_target, next_q_target=lambda next_q: next_q),
     ),
-    changed(
-        _double,
+    Fault(
         "choice-one-step-early",
         "the action is chosen from the row before",
         Kind.OPERAND,
-        next_q=lambda next_q: [next_q[0], *next_q[:-1]],
+        altered(_double, next_q=lambda next_q: [next_q[0], *next_q[:-1]]),
     ),
-    changed(
-        _double, "ties-summed", "tied actions' values are added", Kind.DEGENERATE, next_q_target=_ties_summed
+    Fault(
+        "ties-summed",
+        "tied actions' values are added",
+        Kind.DEGENERATE,
+        altered(_double, next_q_target=_ties_summed),
     ),
 )
 
 MASKED_DQN_TARGET = (
-    changed(_masked, "mask-ignored", "illegal actions compete", Kind.REDUCTION, next_mask=_all_legal),
-    changed(
-        _masked,
+    mask_ignored(_masked, "next_mask"),
+    Fault(
         "illegal-as-zero",
         "the mask multiplies, so an illegal action is worth 0",
         Kind.REDUCTION,
-        next_q_target=lambda next_q_target, next_mask: _zeroed(next_q_target, next_mask),
-        next_mask=_all_legal,
+        altered(
+            _masked,
+            next_q_target=lambda next_q_target, next_mask: zeroed(next_q_target, next_mask),
+            next_mask=_all_legal,
+        ),
     ),
-    changed(
-        _masked,
+    Fault(
         "nan-at-a-dead-end",
         "a terminal state with no legal action gives 0 times -inf",
         Kind.DEGENERATE,
-        rewards=_nan_when_stuck,
+        altered(_masked, rewards=_nan_when_stuck),
     ),
-    *one_step_faults(_masked)[1:],
+    terminal_unpaid(_masked),
+    undiscounted(_masked),
 )
 
 MASKED_DOUBLE_Q_TARGET = (
-    changed(_masked_double, "mask-ignored", "illegal actions compete", Kind.REDUCTION, next_mask=_all_legal),
-    changed(
-        _masked_double,
+    mask_ignored(_masked_double, "next_mask"),
+    Fault(
         "illegal-as-zero",
         "the mask multiplies, so an illegal action is worth 0",
         Kind.REDUCTION,
-        next_q=lambda next_q, next_mask: _zeroed(next_q, next_mask),
-        next_mask=_all_legal,
+        altered(
+            _masked_double, next_q=lambda next_q, next_mask: zeroed(next_q, next_mask), next_mask=_all_legal
+        ),
     ),
-    changed(
-        _masked_double,
+    Fault(
         "worst-ties-with-illegal",
         "values are shifted to start at 0 and then masked, so the worst action ties with illegal ones",
         Kind.DEGENERATE,
-        next_q=_shifted_then_zeroed,
-        next_mask=_all_legal,
+        altered(_masked_double, next_q=_shifted_then_zeroed, next_mask=_all_legal),
     ),
-    changed(
-        _masked_double,
-        "target-chooses",
-        "the target network chooses too",
-        Kind.OPERAND,
-        next_q=lambda next_q_target: next_q_target,
-    ),
-    *one_step_faults(_masked_double)[1:],
+    _target_chooses(_masked_double),
+    terminal_unpaid(_masked_double),
+    undiscounted(_masked_double),
 )
 
 TD_LOSS = (
-    *_regression_faults(reference.td_loss),
+    broadcast(reference.td_loss, "targets"),
+    Fault(
+        "rows-by-action",
+        "the actions pick the row as well",
+        Kind.SHAPE,
+        altered(reference.td_loss, q=_rows_by_action),
+    ),
+    Fault(
+        "greedy-value",
+        "it trains the best action, not the one taken",
+        Kind.OPERAND,
+        altered(reference.td_loss, actions=lambda q: greedy(q)),
+    ),
+    detached(reference.td_loss, "q"),
     Fault("mean-over-actions", "the mean counts the actions not taken", Kind.REDUCTION, _over_all_actions),
 )
 
 HUBER_TD_LOSS = (
-    *_regression_faults(_huber)[:1],
-    changed(
-        _huber, "weights-ignored", "the weights are ignored", Kind.REDUCTION, weights=lambda q: [1] * len(q)
+    broadcast(_huber, "targets"),
+    Fault(
+        "weights-ignored",
+        "the weights are ignored",
+        Kind.REDUCTION,
+        altered(_huber, weights=lambda q: [1] * len(q)),
     ),
-    changed(
-        _huber,
+    Fault(
         "weights-averaged",
         "the weights multiply a loss that is already a mean",
         Kind.REDUCTION,
-        weights=lambda weights: [nx.mean(weights)] * len(weights),
+        altered(_huber, weights=lambda weights: [nx.mean(weights)] * len(weights)),
     ),
-    changed(_huber, "delta-ignored", "the threshold is always 1", Kind.FORMULA, delta=lambda: 1),
+    Fault("delta-ignored", "the threshold is always 1", Kind.FORMULA, altered(_huber, delta=lambda: 1)),
     Fault("weights-inside", "the weights scale the errors, not the losses", Kind.FORMULA, _weighted_errors),
     Fault(
         "error-clipped",

@@ -6,8 +6,8 @@ from typing import Any
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import quality_diversity as reference
-from rlspec.spec.faults.q_learning.targets import changed, one_step_faults
-from rlspec.spec.record import Fault, Function, Kind
+from rlspec.spec.faults.one_step import terminal_bootstraps, undiscounted
+from rlspec.spec.record import Fault, Function, Kind, altered
 
 _loss = reference.target_free_loss
 
@@ -125,16 +125,15 @@ JOINT_BATCH_NORM = (
 )
 
 TARGET_FREE_LOSS = (
-    *one_step_faults(_loss)[::2],
-    changed(
-        _loss,
+    terminal_bootstraps(_loss),
+    undiscounted(_loss),
+    Fault(
         "bonus-outside",
         "the entropy bonus is neither discounted nor removed at a termination",
         Kind.BOUNDARY,
-        rewards=_bonus_outside,
-        alpha=lambda: 0,
+        altered(_loss, rewards=_bonus_outside, alpha=lambda: 0),
     ),
-    changed(_loss, "bonus-sign", "alpha log pi is added", Kind.FORMULA, alpha=lambda alpha: -alpha),
+    Fault("bonus-sign", "alpha log pi is added", Kind.FORMULA, altered(_loss, alpha=lambda alpha: -alpha)),
     Fault(
         "own-targets", "each critic bootstraps from itself, not from the least", Kind.OPERAND, _own_targets
     ),

@@ -1,0 +1,1 @@
+"""Laws, in modules that mirror those of the family's records."""

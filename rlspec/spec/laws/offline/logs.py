@@ -15,6 +15,7 @@ from rlspec.reference.offline import (
     log_coverage,
 )
 from rlspec.spec.law import Relations, at_most, equal, on_mdps, sup_distance
+from rlspec.spec.laws.expectations import expected_return
 from rlspec.spec.record import Inputs
 
 _HORIZON = 3
@@ -91,11 +92,7 @@ def is_unbiased(mdp: MDP, target: Any, behaviour: Any) -> Relations:
         rows = ([row[: len(logs)]] for row in (path.rewards, logs, path.terminated, path.truncated))
         return importance_sampling_value(*rows, nx.constant(mdp.gamma))
 
-    due = sum(
-        path.probability * mdp.gamma**t * reward
-        for path in trajectories(mdp, target, _HORIZON)
-        for t, reward in enumerate(path.rewards)
-    )
+    due = expected_return(mdp, target, _HORIZON)
     yield equal(
         nx.total(estimate(path) * path.probability for path in trajectories(mdp, behaviour, _HORIZON)), due
     )

@@ -14,6 +14,7 @@ from rlspec.reference.offline import (
     td3_bc_loss,
 )
 from rlspec.spec.law import Draw, Relations, at_most, equal, on_mdps, provable
+from rlspec.spec.laws.expectations import expected
 
 _HALF = nx.constant(0.5)
 
@@ -69,16 +70,17 @@ def is_least_at_the_true_q(mdp: MDP, target: Any, draw: Draw) -> Relations:
     """With V of a policy, an error e in that policy's Q adds exactly e^2 to the expected loss."""
     truth, (error,) = evaluate(mdp, target), draw(1)
 
-    def expected(s: int, a: int, x: Number) -> Number:
-        return nx.total(
-            iql_q_loss([x], [nx.constant(reward)], [truth.values[to]], [over], nx.constant(mdp.gamma))
-            * chance
-            for chance, to, reward, over in mdp.outcomes[s][a]
+    q, gamma = nx.lift([truth.q_values, mdp.gamma])
+
+    def loss(shift: Number) -> Matrix:
+        return expected(
+            mdp,
+            lambda s, a, reward, to, over: iql_q_loss(
+                [q[s][a] + shift], [reward], [truth.values[to]], [over], gamma
+            ),
         )
 
-    for s, row in enumerate(truth.q_values):
-        for a, x in enumerate(nx.lift(row)):
-            yield equal(expected(s, a, x + error), expected(s, a, x) + error**2)
+    yield equal(loss(error), nx.each(lambda x: x + error**2, loss(0)))
 
 
 def no_advantage_is_cloning(log_probs: Vector, temperature: Number, max_weight: Number) -> Relations:

@@ -1,9 +1,8 @@
 from collections.abc import Callable
-from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
-from rlspec.mdp import MDP, solve
+from rlspec.mdp import MDP
 from rlspec.reference.offline import (
     Ends,
     bcq_action,
@@ -13,6 +12,7 @@ from rlspec.reference.offline import (
     offline_backup_seen,
 )
 from rlspec.spec.law import Relations, at_most, equal
+from rlspec.spec.laws.expectations import expected, optimum
 from rlspec.spec.record import Inputs
 
 
@@ -39,12 +39,8 @@ def falls_as_lam_rises(inputs: Inputs, lam: Number) -> Relations:
 
 
 def _fixes_the_optimal_q(mdp: MDP, target: Callable[[Vector, Matrix, Ends, Number], Vector]) -> Relations:
-    q: Any = nx.lift(solve(mdp).q_values)
-    for row, due in zip(mdp.outcomes, q, strict=True):
-        for outcomes, x in zip(row, due, strict=True):
-            chances, reached, rewards, ends = zip(*outcomes, strict=True)
-            targets = target(nx.lift(rewards), [q[to] for to in reached], ends, nx.constant(mdp.gamma))
-            yield equal(nx.dot(targets, chances), x)
+    q, gamma = optimum(mdp)
+    yield equal(expected(mdp, lambda s, a, reward, to, over: target([reward], [q[to]], [over], gamma)[0]), q)
 
 
 def exact_critics_fix_the_optimal_q(mdp: MDP, lam: Number) -> Relations:

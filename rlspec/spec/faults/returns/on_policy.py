@@ -1,23 +1,14 @@
+"""Returns and advantages of the policy that acted."""
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from rlspec import arithmetic as nx
-from rlspec.arithmetic import Flags, Matrix, Number, Vector
-from rlspec.reference.returns import (
-    capped,
-    discounted_return,
-    gae,
-    n_step_return,
-    normalize_advantages,
-    retrace,
-    td_lambda,
-    vtrace,
-    weighted_retrace,
-    weighted_vtrace,
-)
-from rlspec.spec.faults.episodes import boundary_faults
-from rlspec.spec.record import Fault, Function, Kind, altered, call_with
+from rlspec.arithmetic import Flags, Matrix, Number
+from rlspec.reference.returns import discounted_return, gae, n_step_return, td_lambda
+from rlspec.spec.faults.episodes import boundary_faults, time_out_ignored
+from rlspec.spec.record import Fault, Function, Kind, altered
 from rlspec.spec.trajectories import either, last_step, never
 
 _BLOCK = 1024
@@ -44,7 +35,8 @@ def _cut_at_blocks(terminated: Flags, truncated: Flags) -> Flags:
     ]
 
 
-def _from_next_row(values: Matrix, next_values: Matrix) -> Matrix:
+def from_following_step(values: Matrix, next_values: Matrix) -> Matrix:
+    """values[t+1] in place of next_values[t], even where a new episode starts there."""
     return [[*row[1:], reached[-1]] for row, reached in zip(values, next_values, strict=True)]
 
 
@@ -92,13 +84,13 @@ GAE = (
         "time-out-ignored",
         "a time-out is ignored, so the next episode's values and rewards flow back through it",
         Kind.BOUNDARY,
-        altered(gae, truncated=never, next_values=_from_next_row),
+        altered(gae, truncated=never, next_values=from_following_step),
     ),
     Fault(
         "bootstrap-from-next-episode",
         "a time-out bootstraps from the first state of the next episode",
         Kind.BOUNDARY,
-        altered(gae, next_values=_from_next_row),
+        altered(gae, next_values=from_following_step),
     ),
     Fault("last-step-zero", "the last step of a row gets no advantage", Kind.OPERAND, _last_step_is_zero),
     Fault(
@@ -140,15 +132,6 @@ GAE = (
 )
 
 
-def _ignoring_time_outs(estimator: Function) -> Fault:
-    return Fault(
-        "time-out-ignored",
-        "a time-out is ignored, so the next episode's rewards flow back through it",
-        Kind.BOUNDARY,
-        altered(estimator, truncated=never),
-    )
-
-
 def _without_own_reward(**inputs: Any) -> Any:
     return nx.each(lambda total, reward: total - reward, discounted_return(**inputs), inputs["rewards"])
 
@@ -159,7 +142,7 @@ def _discounted_from_the_start(gamma: Number, **inputs: Any) -> Matrix:
 
 DISCOUNTED_RETURN = (
     *boundary_faults(discounted_return),
-    _ignoring_time_outs(discounted_return),
+    time_out_ignored(discounted_return),
     Fault(
         "ends-ignored",
         "the return runs on through every end of an episode",
@@ -202,7 +185,7 @@ def _bootstrap_discounted_by(power: Callable[[int, int], int]) -> Function:
 
 N_STEP_RETURN = (
     *boundary_faults(n_step_return),
-    _ignoring_time_outs(n_step_return),
+    time_out_ignored(n_step_return),
     Fault(
         "bootstrap-discounted-once",
         "the bootstrap is discounted by one gamma, whatever the window's length",
@@ -232,7 +215,7 @@ def _tail_weight_lost(lam: Number, **inputs: Any) -> Any:
 
 TD_LAMBDA = (
     *boundary_faults(td_lambda),
-    _ignoring_time_outs(td_lambda),
+    time_out_ignored(td_lambda),
     Fault(
         "lam-reversed",
         "lam and 1 - lam are swapped",
@@ -245,141 +228,4 @@ TD_LAMBDA = (
         Kind.BOUNDARY,
         _tail_weight_lost,
     ),
-)
-
-
-def _vtrace_with(rho: Function, c: Function) -> Function:
-    """Other weights, each made from `ratios` and the inputs that it names."""
-
-    def compute(**inputs: Any) -> Any:
-        known = inputs | {"ratios": nx.each(nx.exp, inputs["log_ratios"])}
-        return call_with(weighted_vtrace, inputs | {"rho": call_with(rho, known), "c": call_with(c, known)})
-
-    return compute
-
-
-def _advantages_from(following: Callable[[Matrix, Matrix], Matrix]) -> Function:
-    """The right targets, and advantages that bootstrap from following(targets, next_values)."""
-
-    def compute(**inputs: Any) -> Any:
-        targets, _ = vtrace(**inputs)
-        alone = {
-            "next_values": following(targets, inputs["next_values"]),
-            "truncated": nx.each(lambda _: True, targets),
-        }
-        return targets, vtrace(**inputs | alone)[1]
-
-    return compute
-
-
-def _inverted_ratios(estimator: Function) -> Fault:
-    return Fault(
-        "ratios-inverted",
-        "the ratios are behaviour over target",
-        Kind.OPERAND,
-        altered(estimator, log_ratios=lambda log_ratios: nx.each(lambda x: -x, log_ratios)),
-    )
-
-
-VTRACE = (
-    *boundary_faults(vtrace),
-    _inverted_ratios(vtrace),
-    Fault(
-        "trace-clipped-by-rho-max",
-        "the trace is clipped at rho_max, not at c_max",
-        Kind.OPERAND,
-        altered(vtrace, c_max=lambda rho_max: rho_max),
-    ),
-    Fault(
-        "trace-from-clipped-rho",
-        "the trace is clipped from rho, which rho_max has already clipped",
-        Kind.OPERAND,
-        altered(vtrace, c_max=lambda rho_max, c_max: nx.minimum(rho_max, c_max)),
-    ),
-    Fault(
-        "rho-not-clipped",
-        "rho is not clipped",
-        Kind.FORMULA,
-        _vtrace_with(lambda ratios: ratios, lambda log_ratios, c_max: capped(log_ratios, c_max)),
-    ),
-    Fault(
-        "advantages-from-values",
-        "the advantages bootstrap from the values, not from the V-trace targets",
-        Kind.OPERAND,
-        _advantages_from(lambda targets, next_values: next_values),
-    ),
-    Fault(
-        "advantages-from-next-episode",
-        "at a time-out the advantage bootstraps from the next episode's first target",
-        Kind.BOUNDARY,
-        _advantages_from(_from_next_row),
-    ),
-)
-
-
-def _retrace_with(trace: Callable[[Number, Number], Number]) -> Function:
-    def compute(log_ratios: Matrix, lam: Number, **inputs: Any) -> Matrix:
-        return weighted_retrace(c=nx.each(lambda x: trace(nx.exp(x), lam), log_ratios), **inputs)
-
-    return compute
-
-
-RETRACE = (
-    *boundary_faults(retrace),
-    _ignoring_time_outs(retrace),
-    _inverted_ratios(retrace),
-    Fault(
-        "trace-of-own-step",
-        "the trace takes the ratio of step t, not of step t + 1",
-        Kind.OPERAND,
-        altered(retrace, log_ratios=lambda log_ratios: [[row[0], *row[:-1]] for row in log_ratios]),
-    ),
-    Fault(
-        "lam-inside-the-clip",
-        "the trace is min(1, lam ratio)",
-        Kind.FORMULA,
-        _retrace_with(lambda ratio, lam: nx.minimum(1, lam * ratio)),
-    ),
-    Fault(
-        "ratios-ignored",
-        "the trace is lam, whatever the ratio",
-        Kind.FORMULA,
-        _retrace_with(lambda _, lam: lam),
-    ),
-)
-
-
-def rescaled(
-    formula: Callable[[Number, Number, Number, Number], Number], values: Vector, eps: Number
-) -> Vector:
-    """formula(x, mean, sample variance, eps) for each x of `values`."""
-    mean = nx.mean(values)
-    variance = nx.total((x - mean) ** 2 for x in values) / (len(values) - 1)
-    return [formula(x, mean, variance, eps) for x in values]
-
-
-def scaling_faults(over: Callable[[Function], Function], right: Function) -> tuple[Fault, ...]:
-    """The faults of (x - mean) / (std + eps). `over` takes a function of (values, eps) to the operator."""
-    formulas = {
-        ("mean-not-subtracted", "the mean is not subtracted"): lambda x, mean, var, eps: (
-            x / (nx.sqrt(var) + eps)
-        ),
-        ("divided-by-variance", "it divides by the variance"): lambda x, mean, var, eps: (
-            (x - mean) / (var + eps)
-        ),
-        ("eps-after-dividing", "eps is added after the division"): (
-            lambda x, mean, var, eps: (x - mean) / nx.sqrt(var) + eps
-        ),
-    }
-    return (
-        *(
-            Fault(*names, Kind.FORMULA, over(partial(rescaled, formula)))
-            for names, formula in formulas.items()
-        ),
-        Fault("no-eps", "eps is left out", Kind.DEGENERATE, altered(right, eps=lambda: 0)),
-    )
-
-
-NORMALIZE_ADVANTAGES = scaling_faults(
-    lambda rescale: lambda advantages, eps: rescale(advantages, eps), normalize_advantages
 )

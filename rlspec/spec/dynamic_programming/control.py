@@ -1,4 +1,4 @@
-"""Values of a known MDP."""
+"""The most that can be earned, and how."""
 
 import itertools
 import math
@@ -8,38 +8,28 @@ import numpy as np
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
-from rlspec.arithmetic.dual import Dual
 from rlspec.reference import dynamic_programming as reference
 from rlspec.reference.dynamic_programming import Transitions
 from rlspec.spec.choices import surely_less
-from rlspec.spec.domains import Simplex
-from rlspec.spec.faults import dynamic_programming as faults
+from rlspec.spec.dynamic_programming.evaluation import policy_values, q_values
+from rlspec.spec.dynamic_programming.models import MODEL, MODEL_CORNERS, SMALL_MODELS, patience_pays
+from rlspec.spec.faults.dynamic_programming import control as faults
 from rlspec.spec.floats import FLOAT32, NumpyArray
 from rlspec.spec.hyperparameters import GAMMA, GAMMA_BELOW_ONE, Count, Interval, positive
 from rlspec.spec.laws import dynamic_programming as laws
-from rlspec.spec.record import Array, Axis, Convention
+from rlspec.spec.record import Array, Axis
 from rlspec.spec.registry import operator
 
 __all__ = [
-    "bellman_backup",
     "bellman_optimality_backup",
-    "exact_policy_gradient",
     "finite_horizon_values",
-    "occupancy_measure",
     "optimal_policy",
     "optimal_values",
     "policy_iteration",
-    "policy_values",
-    "q_values",
     "soft_values",
     "value_iteration",
 ]
 
-MODEL = {"transitions": Array("S A S", Simplex()), "rewards": Array("S A")}
-POLICY = Array("S A", Simplex())
-START = Array("S", Simplex())
-# For the operators whose oracle solves or sweeps many times.
-SMALL_MODELS = {"S": Axis("state", (7, 17), 34), "A": Axis("action", (7, 17), 40)}
 TOL = Interval(0, math.inf, typical=2.0**-7, closed=(False, False), simplest=2.0**-7)
 
 
@@ -47,89 +37,6 @@ def tol_is_reachable(rewards: NumpyArray, gamma: float, tol: float) -> dict[str,
     """tol is no finer than float32 sweeps resolve, so that a solver which insists on it can stop."""
     resolution = FLOAT32.roundoff * np.abs(rewards).max() / (1 - gamma) ** 2
     return {"tol": tol if tol >= resolution else 2.0 ** math.ceil(math.log2(resolution))}
-
-
-def slow_chain(transitions: NumpyArray, rewards: NumpyArray) -> dict[str, Any]:
-    """A corridor that pays only at its far end, so that values spread one state a sweep."""
-    states, actions, _ = transitions.shape
-    reached = np.minimum(np.arange(states)[:, None] + (np.arange(actions) == actions - 1), states - 1)
-    paid = np.where(
-        np.arange(states)[:, None] == states - 1,
-        np.abs(rewards),
-        np.abs(rewards[-1]).max() / 16 * (reached == np.arange(states)[:, None]),
-    )
-    return {"transitions": np.eye(states)[reached], "rewards": paid}
-
-
-def absorbing_states(transitions: NumpyArray) -> dict[str, Any]:
-    """No state reaches another, so nothing mixes."""
-    return {"transitions": np.broadcast_to(np.eye(len(transitions))[:, None], transitions.shape)}
-
-
-def identical_rows(transitions: NumpyArray) -> dict[str, Any]:
-    """Every state and action leads to the same distribution."""
-    return {"transitions": np.broadcast_to(transitions[0, 0], transitions.shape)}
-
-
-def patience_pays(transitions: NumpyArray, gamma: float) -> dict[str, Any]:
-    """From the first state, an income for ever just beats a lump sum, which takes many sweeps to see."""
-    states, actions, _ = transitions.shape
-    reached, paid = np.full((states, actions), states - 1), np.zeros((states, actions))
-    paid[0] = 0.9 * gamma / (1 - gamma)
-    if states > 2:
-        reached[0, -1], paid[0, -1], reached[1], paid[1] = 1, 0, 1, 1
-    return {"transitions": np.eye(states)[reached], "rewards": paid}
-
-
-def free_to_stay(transitions: NumpyArray, rewards: NumpyArray) -> dict[str, Any]:
-    """The first action stays put for nothing, and every other costs."""
-    stays = np.arange(rewards.shape[1]) == 0
-    itself = np.eye(len(transitions))[:, None]
-    return {
-        "transitions": np.where(stays[:, None], itself, transitions),
-        "rewards": -np.abs(rewards) * ~stays + 0.0,
-    }
-
-
-MODEL_CORNERS = (slow_chain, absorbing_states, identical_rows, free_to_stay)
-
-
-@operator(
-    inputs={**MODEL, "values": Array("S"), "gamma": GAMMA},
-    outputs={"q": "S A"},
-    reference=reference.q_values,
-    equation="Q[s,a] = rewards[s,a] + gamma sum_s' transitions[s,a,s'] values[s']",
-    source="Bellman's equation",
-    laws=laws.Q_VALUES,
-    faults=faults.Q_VALUES,
-    provable=True,
-)
-def q_values(transitions: Transitions, rewards: Matrix, values: Vector, gamma: Number) -> Matrix:
-    """The one-step look-ahead of any values. From a policy's V it gives that policy's Q."""
-    return [
-        [
-            nx.dot(odds, [reward + gamma * value for value in values])
-            for odds, reward in zip(*row, strict=True)
-        ]
-        for row in zip(transitions, rewards, strict=True)
-    ]
-
-
-@operator(
-    inputs={**MODEL, "policy": POLICY, "values": Array("S"), "gamma": GAMMA},
-    outputs={"values": "S"},
-    reference=reference.bellman_backup,
-    equation="(T V)[s] = sum_a policy[s,a] (rewards[s,a] + gamma sum_s' transitions[s,a,s'] V[s'])",
-    source="Bellman's equation",
-    laws=laws.BELLMAN_BACKUP,
-    faults=faults.BELLMAN_BACKUP,
-    provable=True,
-)
-def bellman_backup(
-    transitions: Transitions, rewards: Matrix, policy: Matrix, values: Vector, gamma: Number
-) -> Vector:
-    """One sweep of policy evaluation, in which every state reads the old values."""
-    return list(map(nx.dot, policy, q_values(transitions, rewards, values, gamma)))
 
 
 @operator(
@@ -146,37 +53,6 @@ def bellman_optimality_backup(
 ) -> Vector:
     """One sweep of value iteration, in which every state reads the old values."""
     return list(map(max, q_values(transitions, rewards, values, gamma)))
-
-
-@operator(
-    inputs={**MODEL, "policy": POLICY, "gamma": GAMMA_BELOW_ONE},
-    outputs={"values": "S"},
-    reference=reference.policy_values,
-    equation="V[s] = sum_a policy[s,a] (rewards[s,a] + gamma sum_s' transitions[s,a,s'] V[s'])",
-    source="Bellman's equation",
-    corners=MODEL_CORNERS,
-    laws=laws.POLICY_VALUES,
-    faults=faults.POLICY_VALUES,
-    provable=True,
-)
-def policy_values(transitions: Transitions, rewards: Matrix, policy: Matrix, gamma: Number) -> Vector:
-    """The value of a policy: the one solution of its Bellman equation."""
-    states = range(len(rewards))
-    # Each equation as the coefficients of V[0], V[1], ... and then its constant term.
-    equations = [
-        [
-            *(gamma * nx.dot(policy[s], [row[to] for row in transitions[s]]) for to in states),
-            nx.dot(policy[s], rewards[s]),
-        ]
-        for s in states
-    ]
-    for s in states:
-        # Solve equation s for V[s], and put that in place of V[s] everywhere.
-        solved = [0 if to == s else term / (1 - equations[s][s]) for to, term in enumerate(equations[s])]
-        equations = [
-            [0 if to == s else term + row[s] * solved[to] for to, term in enumerate(row)] for row in equations
-        ]
-    return [equation[-1] for equation in equations]
 
 
 @operator(
@@ -335,58 +211,3 @@ def finite_horizon_values(transitions: Transitions, rewards: Matrix, gamma: Numb
         return [0] * len(rewards)
     later = finite_horizon_values(transitions, rewards, gamma, horizon - 1)
     return list(map(max, q_values(transitions, rewards, later, gamma)))
-
-
-@operator(
-    inputs={"transitions": MODEL["transitions"], "policy": POLICY, "start": START, "gamma": GAMMA_BELOW_ONE},
-    outputs={"occupancy": "S A"},
-    reference=reference.occupancy_measure,
-    equation="d[s,a] = (1 - gamma) sum_t gamma^t Pr(s_t = s, a_t = a)",
-    source="the discounted state-action distribution",
-    corners=(absorbing_states, identical_rows),
-    axes=SMALL_MODELS,
-    conventions=(
-        Convention(
-            "normalised",
-            {True: "it sums to 1", False: "it sums to 1 / (1 - gamma), as in the dual linear program"},
-        ),
-    ),
-    laws=laws.OCCUPANCY_MEASURE,
-    faults=faults.OCCUPANCY_MEASURE,
-)
-def occupancy_measure(
-    transitions: Transitions, policy: Matrix, start: Vector, gamma: Number, normalised: bool = True
-) -> Matrix:
-    """The discounted share of its time that a policy spends in each pair, from the distribution `start`."""
-    shape = np.shape(np.array(policy, dtype=object))
-
-    def share(s: int, a: int) -> Number:
-        # The discounted visits to a pair are the value of being paid 1 there.
-        paid = np.zeros(shape, dtype=int)
-        paid[s, a] = 1
-        visits = nx.dot(start, policy_values(transitions, paid.tolist(), policy, gamma))
-        return (1 - gamma) * visits if normalised else visits
-
-    return [[share(s, a) for a in range(shape[1])] for s in range(shape[0])]
-
-
-@operator(
-    inputs={**MODEL, "logits": Array("S A"), "start": START, "gamma": GAMMA_BELOW_ONE},
-    outputs={"gradient": "S A"},
-    reference=reference.exact_policy_gradient,
-    equation="dJ/dlogits[s,a] = sum_t gamma^t Pr(s_t = s) policy[s,a] (Q[s,a] - V[s]),  J = start . V",
-    source="the policy gradient theorem, Sutton et al. 1999 (reconstructed)",
-    corners=MODEL_CORNERS,
-    axes=SMALL_MODELS,
-    laws=laws.EXACT_POLICY_GRADIENT,
-    faults=faults.EXACT_POLICY_GRADIENT,
-)
-def exact_policy_gradient(
-    transitions: Transitions, rewards: Matrix, logits: Matrix, start: Vector, gamma: Number
-) -> Matrix:
-    """The derivative of the expected return in the logits of a tabular softmax policy."""
-    tracked = [[Dual.variable(x, (s, a)) for a, x in enumerate(row)] for s, row in enumerate(logits)]
-    expected = nx.dot(
-        start, reference.policy_values(transitions, rewards, list(map(nx.softmax, tracked)), gamma)
-    )
-    return [[expected.partials.get((s, a), 0) for a in range(len(row))] for s, row in enumerate(logits)]

@@ -1,0 +1,1 @@
+"""Known faults, in modules that mirror those of the family's records."""
