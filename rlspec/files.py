@@ -107,7 +107,7 @@ def read_document(path: Path, model: type[Model], *, format: str, version: int) 
         if not isinstance(document, dict) or document.pop("format", None) != format:
             raise ValueError(f'it lacks "format": "{format}"')
         found = document.pop("version", None)
-        if found != version or isinstance(found, bool):
+        if found not in (version, str(version)) or isinstance(found, bool):
             raise ValueError(f'its "version" is {found!r:.40}, and this rlspec reads version {version}')
         try:
             return TypeAdapter(model).validate_python(document)

@@ -72,7 +72,7 @@ def archive(**changes):
 
 FILES = {
     "large.json": (sparse(2**33), "larger than the limit of 256 MiB"),
-    "large.txt": (sparse(2**33), "larger than the limit of 1 MiB"),
+    "large.txt": (sparse(2**33), "larger than the limit of 4 MiB"),
     "many.json": (text(lambda: "[" + "[]," * 3_000_000 + "0]"), "limit of 5,000,000 values"),
     "powers.json": (text(lambda: "[" + "1e4000," * 600_000 + "0]"), 'it lacks "format"'),
     "nested.json": (text(lambda: "[" * 100_000), "nested too deeply"),

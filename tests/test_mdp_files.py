@@ -41,7 +41,8 @@ def test_a_large_mdp_survives_npz(tmp_path):
 
 def test_json_as_people_save_it(tmp_path):
     outcomes = [OUTCOME | {"probability": 1 / 3, "reward": r, "state": 0.0} for r in (0.1, "1/10", "1e-1")]
-    text = json.dumps(DOCUMENT | {"outcomes": outcomes}, indent=1, sort_keys=True).replace("\n", "\r\n")
+    document = DOCUMENT | {"outcomes": outcomes, "version": "1"}
+    text = json.dumps(document, indent=1, sort_keys=True).replace("\n", "\r\n")
     (tmp_path / "m.json").write_text(text, encoding="utf-8-sig")
     assert MDP.load(tmp_path / "m.json") == MDP([[[(1, 0, "1/10", False)]]], "9/10")
 
@@ -73,7 +74,7 @@ def test_plain_arrays_in_npz_and_never_a_pickle(tmp_path):
     with pytest.raises(ValueError, match="lacks the arrays"):
         MDP.load(path)
     np.savez(path, transitions=np.ones((1, 1, 1)), rewards=np.array([[F(1)]]), gamma=0.5)
-    with pytest.raises(ValueError, match="allow_pickle=False"):
+    with pytest.raises(ValueError, match="npy is pickled"):
         MDP.load(path)
 
 

@@ -1,15 +1,10 @@
-"""MDPs as NumPy archives. Nothing is ever pickled or unpickled."""
+"""MDPs as NumPy archives."""
 
-import math
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from rlspec.files import reading, write_atomically
 from rlspec.mdp.arrays import from_columns, outcomes_of
@@ -17,6 +12,7 @@ from rlspec.mdp.model import MDP, start_literal
 from rlspec.mdp.numbers import Number, literal
 from rlspec.mdp.outcomes import MAX_STATES, Outcomes, check_size
 from rlspec.mdp.table import OutcomeTable
+from rlspec.npz import Sizes, read_arrays
 
 VERSION = 1
 MAX_UNPACKED_BYTES = 2 * 2**30
@@ -24,34 +20,15 @@ MAX_UNPACKED_BYTES = 2 * 2**30
 MAX_OBJECTS = MAX_STATES
 COLUMNS = ("probabilities", "next_states", "rewards", "terminated")
 SHARED = {"gamma", "start", "action_names", "layout"}
-# What zipfile and NumPy raise on a damaged archive, besides ValueError and OSError.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, TokenError, SyntaxError, TypeError)
 
 
 def load(path: Path, gamma: Number | None) -> MDP:
+    arrays = read_arrays(path, _check_room)
     with reading(path):
-        return _mdp_of(_read(path), gamma)
+        return _mdp_of(arrays, gamma)
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            _check_room({name: _declared(archive, member) for name, member in members.items()})
-            return {name: npy.read_array(archive.open(member)) for name, member in members.items()}
-    except DAMAGE as error:
-        raise ValueError(f"it is not a sound .npz archive ({error})") from None
-
-
-def _declared(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[int, np.dtype]:
-    """The number and type of an array's entries, from its header alone."""
-    with archive.open(member) as file:
-        first_version = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
-    return math.prod(max(length, 1) for length in shape), dtype
-
-
-def _check_room(arrays: Mapping[str, tuple[int, np.dtype]]) -> None:
+def _check_room(arrays: Sizes) -> None:
     if sum(size * dtype.itemsize for size, dtype in arrays.values()) > MAX_UNPACKED_BYTES:
         raise ValueError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GiB")
     for name, (size, dtype) in arrays.items():

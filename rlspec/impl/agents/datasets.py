@@ -1,6 +1,5 @@
 """Logged transitions: six arrays with one row a step, in the environment's own units."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 
-from rlspec.files import write_atomically
+from rlspec.files import reading, write_atomically
 from rlspec.impl.agents.collector import Collector, Policy, Steps
 from rlspec.impl.agents.spaces import Array, Env, Spaces
 from rlspec.impl.validation import check_count
+from rlspec.npz import read_arrays
 
 FIELDS = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated")
 
@@ -46,21 +46,8 @@ def save_dataset(path: str | Path, dataset: Mapping[str, Any]) -> None:
 
 def load_dataset(path: str | Path) -> Steps:
     arrays = read_arrays(path)
-    try:
+    with reading(Path(path)):
         return _checked(arrays)
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
-
-
-def read_arrays(path: str | Path) -> dict[str, Array]:
-    """The arrays of an .npz file. Pickled objects are refused, so reading runs no code."""
-    try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name: np.asarray(array) for name, array in archive.items()}
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"cannot read {path}: it is not an .npz file of plain arrays ({error})") from None
 
 
 def encoded(dataset: Mapping[str, Any], spaces: Spaces) -> Steps:

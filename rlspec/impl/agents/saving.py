@@ -9,9 +9,9 @@ import torch
 
 from rlspec.files import write_atomically
 from rlspec.impl.agents.base import Agent
-from rlspec.impl.agents.datasets import read_arrays
 from rlspec.impl.agents.registry import agent_class, name_of
 from rlspec.impl.agents.spaces import Envs, Spaces
+from rlspec.npz import read_arrays
 
 _HEADER, _VERSION = "rlspec-agent", 1
 
