@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -197,6 +198,7 @@ def test_replay_imports_only_what_the_user_names_or_confirms(rlspec, tmp_path):
 
 
 def test_list_and_show(rlspec):
+    assert rlspec("--version").stdout == f"rlspec {version('rlspec')}\n"
     assert (
         {"gae", "lql_loss"}
         <= {entry["name"] for entry in json.loads(rlspec("list --json").stdout)}

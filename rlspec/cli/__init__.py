@@ -3,6 +3,7 @@
 import io
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -35,6 +36,23 @@ app.command()(vectors)
 app.command()(refute)
 app.command()(solve)
 app.command()(train)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"rlspec {version('rlspec')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
