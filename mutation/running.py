@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import cache
 from itertools import pairwise
 from multiprocessing import Pipe
 from pathlib import Path
@@ -26,6 +27,7 @@ _TRANSPARENT = {
     "nx.exact", "property", "cached_property", "staticmethod", "classmethod", "abstractmethod",
     "torch.no_grad()", "torch.enable_grad()", "once_differentiable",
 }  # fmt: skip
+_CACHED = type(cache(len))
 _MEMORY = 12 << 30
 _COLD_SECONDS = 120
 
@@ -104,7 +106,7 @@ def run_cold(path, source, arguments):
 
     def job(send):
         sys.dont_write_bytecode = True
-        os.environ["NUMBA_CACHE_DIR"] = tempfile.tempdir = cache
+        os.environ["NUMBA_CACHE_DIR"] = tempfile.tempdir = folder
         sys.modules["numba"].core.config.reload_config()
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
         signal.setitimer(signal.ITIMER_PROF, _COLD_SECONDS)
@@ -116,7 +118,7 @@ def run_cold(path, source, arguments):
 
     file = Path(path)
     original, times = file.read_bytes(), file.stat()
-    with tempfile.TemporaryDirectory() as cache:
+    with tempfile.TemporaryDirectory() as folder:
         try:
             file.write_text(source, encoding="utf-8")
             return verdict(*forked(job))
@@ -173,11 +175,13 @@ class Warm(Session):
         return {line: self.seconds.keys() & tests for line, tests in lines.items()}
 
     def forget_answers(self):
-        """The checker caches the reference's answers, which only a mutant of `impl` leaves valid."""
-        if not self.mutants[0].path.startswith("rlspec/impl/"):
-            for module in [x for name, x in sys.modules.items() if name.startswith("rlspec.checking.")]:
-                for cached in [x for x in vars(module).values() if hasattr(x, "cache_clear")]:
-                    cached.cache_clear()
+        """Empty the module's own caches, and the checker's unless the mutants leave its answers valid."""
+        path = self.mutants[0].path
+        stale = [path.removesuffix(".py").replace("/", ".")]
+        stale += [] if path.startswith("rlspec/impl/") else ["rlspec.checking."]
+        for module in [x for name, x in sys.modules.items() if name.startswith(tuple(stale))]:
+            for cached in [x for x in vars(module).values() if isinstance(x, _CACHED)]:
+                cached.cache_clear()
 
     def attempt(self, source, function, tests):
         def cost_of_a_kill(test):

@@ -75,3 +75,13 @@ def test_continuous_control_an_epsilon_costs_the_slope_half_a_rounding_and_its_d
     (log_prob,) = reference.tanh_gaussian_log_prob([[u]], *rounded([[[20]], [[0]]]), epsilon)
     found = [roundings(x) * epsilon for x in (log_prob.value, log_prob.partials["u"])]
     assert found == pytest.approx([1 / 2, 1], rel=1e-2)
+
+
+@pytest.mark.parametrize("name", ["value_iteration", "optimal_values", "soft_values"])
+def test_dynamic_programming_a_solver_is_allowed_its_tol_and_by_default_none(name):
+    def allowed(**tol):
+        alpha = [1] * (name == "soft_values")
+        found = getattr(reference, name)(*rounded([[[[1]]], [[1]], 0.5, *alpha]), **tol)
+        return np.ravel(found)[0].radius
+
+    assert [allowed(), allowed(tol=0.25)] == pytest.approx([0, 0.25], abs=1e-9)
