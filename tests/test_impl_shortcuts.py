@@ -72,3 +72,12 @@ def test_symbolic_shapes_are_checked_too():
     assert trace(torch.ones(2), torch.ones(2, 3))(torch.ones(4), torch.ones(4, 2)).tolist() == [[1, 1]] * 4
     with pytest.raises(ValueError, match="advantages"):
         trace(torch.ones(5), torch.ones(2, 3))
+
+
+def test_huber_loss_with_no_weights_counts_every_row_alike():
+    q = torch.tensor([[0.5, 9], [9, -4]], requires_grad=True)
+    targets = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+    loss = impl.huber_td_loss(q, torch.tensor([0, 1]), targets, None, 2)
+    loss.backward()
+    assert (loss.item(), loss.dtype) == ((0.125 + 6) / 2, torch.float32)
+    assert (q.grad.tolist(), targets.grad) == ([[0.25, 0], [0, -1]], None)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlspec.impl.policy_gradient import expectation, gaussian_log_prob, log_policy
+from rlspec.impl.policy_gradient import LOG_SQRT_TWO_PI, expectation, gaussian_terms, log_policy
 from rlspec.impl.precision import widened
 from rlspec.impl.q_learning import bootstrapped
 from rlspec.impl.validation import (
@@ -100,10 +100,9 @@ def tanh_gaussian_log_prob(pre_tanh: Tensor, mean: Tensor, log_std: Tensor) -> T
     check_rows("D", pre_tanh=pre_tanh, mean=mean, log_std=log_std)
     wide = widened(pre_tanh)
     # log(1 - tanh(u)^2) = 2 (u - log(1 + exp(2 u)) + log 2). Past the threshold it is straight in float64.
-    slopes = wide.sub(functional.softplus(wide, 2, threshold=40), alpha=2).sum(-1) + wide.shape[
-        -1
-    ] * math.log(2)
-    return gaussian_log_prob(wide, mean, log_std).sub(slopes, alpha=2).to(pre_tanh.dtype)
+    slopes = wide.sub(functional.softplus(wide, 2, threshold=40), alpha=2)
+    terms = gaussian_terms(wide, mean, log_std).add(slopes, alpha=2)
+    return (-wide.shape[-1] * (LOG_SQRT_TWO_PI + math.log(4)) - terms.sum(-1)).to(pre_tanh.dtype)
 
 
 def sac_actor_loss(log_probs: Tensor, q1: Tensor, q2: Tensor, alpha: float) -> Tensor:

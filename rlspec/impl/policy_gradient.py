@@ -40,7 +40,7 @@ __all__ = [
 
 Product = Callable[[Tensor], Tensor]
 
-_LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
+LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
 # On a CPU, torch's softmax takes a row narrower than a vector one entry at a time.
 _VECTOR_WIDTH, _MANY_ENTRIES = 16, 1024
 _LEAST_NORMAL = torch.finfo(torch.float32).tiny
@@ -88,16 +88,21 @@ def categorical_kl(logits: Tensor, other_logits: Tensor) -> Tensor:
 def gaussian_entropy(log_std: Tensor) -> Tensor:
     """The differential entropy of a diagonal Gaussian, in nats."""
     check_rows("D", log_std=log_std)
-    return (widened(log_std).sum(-1) + log_std.shape[-1] * (0.5 + _LOG_SQRT_TWO_PI)).to(log_std.dtype)
+    return (widened(log_std).sum(-1) + log_std.shape[-1] * (0.5 + LOG_SQRT_TWO_PI)).to(log_std.dtype)
+
+
+def gaussian_terms(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """Each dimension's negative log-density, less its constant."""
+    spread = widened(log_std)
+    scores = (widened(actions) - widened(mean)) * (-spread).exp()
+    return torch.addcmul(spread, scores, scores, value=0.5)
 
 
 def gaussian_log_prob(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
     """The log-density of a diagonal Gaussian. Expand a `log_std` that all states share."""
     check_rows("D", actions=actions, mean=mean, log_std=log_std)
-    spread = widened(log_std)
-    scores = (widened(actions) - widened(mean)) * (-spread).exp()
-    terms = torch.addcmul(spread, scores, scores, value=0.5)
-    return (-actions.shape[-1] * _LOG_SQRT_TWO_PI - terms.sum(-1)).to(actions.dtype)
+    terms = gaussian_terms(actions, mean, log_std)
+    return (-actions.shape[-1] * LOG_SQRT_TWO_PI - terms.sum(-1)).to(actions.dtype)
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, other_mean: Tensor, other_log_std: Tensor) -> Tensor:

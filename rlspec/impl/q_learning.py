@@ -97,17 +97,24 @@ def masked_double_q_target(
 
 def td_loss(q: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
     """The mean of (q[action] - target)^2. The targets are held constant."""
-    return _td_errors(q, actions, targets).square().mean().to(q.dtype)
+    return functional.mse_loss(*_td_pair(q, actions, targets)).to(q.dtype)
 
 
-def huber_td_loss(q: Tensor, actions: Tensor, targets: Tensor, weights: Tensor, delta: float) -> Tensor:
-    """The mean of weights huber(q[action] - target). The targets and weights are held constant."""
-    errors = _td_errors(q, actions, targets)
+def huber_td_loss(
+    q: Tensor, actions: Tensor, targets: Tensor, weights: Tensor | None, delta: float
+) -> Tensor:
+    """The mean of weights huber(q[action] - target). The targets and weights are held constant.
+
+    `weights=None` counts every row alike, in half the time.
+    """
+    taken, held = _td_pair(q, actions, targets)
+    check_range("delta", delta, 0, math.inf, open_low=True, open_high=True)
+    if weights is None:
+        return functional.huber_loss(taken, held, delta=delta).to(q.dtype)
     check_floating(weights=weights)
     check_same_shape(targets=targets, weights=weights)
-    check_range("delta", delta, 0, math.inf, open_low=True, open_high=True)
     # A row of weight zero is padding, and may hold NaN.
-    errors = torch.where(weights == 0, 0, errors)
+    errors = (taken - held).masked_fill(weights == 0, 0)
     losses = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=delta)
     return (weights.detach() * losses).mean().to(q.dtype)
 
@@ -224,8 +231,10 @@ def bootstrapped(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma
     )
 
 
-def _td_errors(q: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
+def _td_pair(q: Tensor, actions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The values of the actions taken and their targets, in one dtype."""
     check_floating(q=q, targets=targets)
     check_indices(actions=actions)
     check_axes(q=(q, "... A"), actions=(actions, "..."), targets=(targets, "..."))
-    return widened(_taken(q, actions)) - widened(targets.detach())
+    dtype = torch.promote_types(torch.promote_types(q.dtype, targets.dtype), torch.float32)
+    return _taken(q, actions).to(dtype), targets.detach().to(dtype)

@@ -59,6 +59,7 @@ class Agent(ABC, Generic[C]):
         self.rng = np.random.default_rng(seed)
         self.generator = torch.Generator(self.device).manual_seed(self.new_seed())
         self.networks, self._given = nn.ModuleDict(), dict(networks or {})
+        self._targets: list[TargetNetwork] = []
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.new_seed())
             self.build()
@@ -104,9 +105,13 @@ class Agent(ABC, Generic[C]):
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Take a `state_dict` of `networks`, and restart each target network from it."""
         self.networks.load_state_dict(weights)
-        for member in vars(self).values():
-            if isinstance(member, TargetNetwork):
-                member.target.load_state_dict(member.online.state_dict())
+        for follower in self._targets:
+            follower.target.load_state_dict(follower.online.state_dict())
+
+    def target_of(self, network: nn.Module, **schedule: Any) -> TargetNetwork:
+        """A target network that `load_weights` knows of."""
+        self._targets.append(TargetNetwork(network, **schedule))
+        return self._targets[-1]
 
     def network(self, role: str, make: Callable[[], nn.Module]) -> nn.Module:
         """The network that the caller gave for `role`, or else a new one."""
@@ -139,6 +144,15 @@ class ReplayAgent(Agent[R]):
     def warming_up(self) -> bool:
         """Whether there is still too little data to learn from."""
         return self.steps + self._logged < self.config.learning_starts
+
+    def act(self, observations: Array) -> Array:
+        if self.warming_up and "online" in self.learns:
+            return self.spaces.random_actions(self.rng, len(observations))
+        return self.explore(observations)
+
+    def explore(self, observations: Array) -> Array:
+        """The actions to collect with, once it has warmed up."""
+        return self.greedy(observations)
 
     def observe(self, step: Steps) -> int:
         self.buffer.add(**step)

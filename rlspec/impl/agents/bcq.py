@@ -1,6 +1,5 @@
 """Batch-constrained Q-learning (Fujimoto et al. 2019), in its continuous and its discrete form."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 import torch
@@ -49,11 +48,6 @@ class BCQ(CriticAgent[BCQConfig]):
         super().build()
         self.form = _Discrete(self) if self.spaces.discrete else _Continuous(self)
 
-    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        super().load_weights(weights)
-        if isinstance(form := self.form, _Continuous):
-            form.nudge_target.target.load_state_dict(form.nudge.state_dict())
-
     def greedy(self, observations: Array) -> Array:
         with torch.no_grad():
             return self.form.choose(self.tensor(observations)).cpu().numpy()
@@ -99,7 +93,7 @@ class _Continuous:
         self.nudge = agent.network(
             "perturbation", lambda: DeterministicActor(size + actions, hidden, actions)
         )
-        self.nudge_target = impl.TargetNetwork(self.nudge, tau=self.config.tau)
+        self.nudge_target = agent.target_of(self.nudge, tau=self.config.tau)
         self.nudge_optimiser = agent.optimiser(self.nudge, "actor loss")
         both = [*self.encoder.parameters(), *self.decoder.parameters()]
         self.vae_optimiser = Adam(both, self.config.learning_rate, name="VAE loss")

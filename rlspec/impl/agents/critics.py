@@ -4,11 +4,11 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from rlspec import impl
 from rlspec.impl.agents.base import ReplayAgent
 from rlspec.impl.agents.config import Positive, ReplayConfig, Unit
-from rlspec.impl.agents.fused import Critics
+from rlspec.impl.agents.networks import Ensemble
 from rlspec.impl.agents.optimiser import Adam
 from rlspec.impl.agents.spaces import Array
 
@@ -34,9 +34,9 @@ class CriticAgent(ReplayAgent[K]):
         config, size, actions = self.config, self.spaces.observation_size, self.spaces.action_size
         inputs, outputs = (size, actions) if self.spaces.discrete else (size + actions, 1)
         self.critics = self.network(
-            "critics", lambda: Critics(inputs, config.hidden, outputs, self.critic_count)
+            "critics", lambda: Ensemble(inputs, config.hidden, outputs, self.critic_count)
         )
-        self.critics_target = impl.TargetNetwork(self.critics, tau=config.tau)
+        self.critics_target = self.target_of(self.critics, tau=config.tau)
         self.critic_optimiser = self.optimiser(self.critics, "critic loss")
 
     def optimiser(self, network: nn.Module, name: str) -> Adam:
@@ -74,8 +74,7 @@ class CriticAgent(ReplayAgent[K]):
 
 def critic_loss(q: Tensor, targets: Tensor) -> Tensor:
     """The mean squared error of every critic's q [E, B] from the same targets [B]."""
-    only_column = torch.zeros_like(q, dtype=torch.long)
-    return impl.td_loss(q.unsqueeze(-1), only_column, targets.expand_as(q))
+    return functional.mse_loss(q, targets.detach().expand_as(q))
 
 
 def repeated(rows: Tensor, count: int) -> Tensor:

@@ -33,15 +33,13 @@ class DeterministicAgent(CriticAgent[D]):
         self.actor = self.network(
             "actor", lambda: DeterministicActor(spaces.observation_size, config.hidden, spaces.action_size)
         )
-        self.actor_target = impl.TargetNetwork(self.actor, tau=config.tau)
+        self.actor_target = self.target_of(self.actor, tau=config.tau)
         self.actor_optimiser = self.optimiser(self.actor, "actor loss")
 
     def greedy(self, observations: Array) -> Array:
         return self.infer(self.actor, observations)
 
-    def act(self, observations: Array) -> Array:
-        if self.warming_up:
-            return self.spaces.random_actions(self.rng, len(observations))
+    def explore(self, observations: Array) -> Array:
         actions = torch.from_numpy(self.greedy(observations))
         noise = torch.from_numpy(self.rng.standard_normal(actions.shape, np.float32))
         return impl.exploration_action(actions, noise, self.config.exploration_noise, -1, 1).numpy()

@@ -44,7 +44,7 @@ class DQN(ReplayAgent[DQNConfig]):
         super().build()
         config, spaces = self.config, self.spaces
         self.q = self.network("q", lambda: MLP(spaces.observation_size, config.hidden, spaces.action_size))
-        self.q_target = impl.TargetNetwork(self.q, period=config.target_period)
+        self.q_target = self.target_of(self.q, period=config.target_period)
         self.optimiser = Adam(self.q.parameters(), config.learning_rate, max_grad_norm=config.max_grad_norm)
         self._drawn: list[tuple[Tensor, ...]] = []
 
@@ -72,7 +72,7 @@ class DQN(ReplayAgent[DQNConfig]):
         if self.config.huber is None:
             loss = impl.td_loss(q, actions, targets)
         else:
-            loss = impl.huber_td_loss(q, actions, targets, torch.ones_like(targets), self.config.huber)
+            loss = impl.huber_td_loss(q, actions, targets, None, self.config.huber)
         metrics = {"loss": self.optimiser.minimise(loss)}
         self.q_target.step()
         return metrics

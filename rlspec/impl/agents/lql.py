@@ -40,9 +40,7 @@ class LQL(CriticAgent[LQLConfig]):
     def greedy(self, observations: Array) -> Array:
         return self.actor.greedy(observations)
 
-    def act(self, observations: Array) -> Array:
-        if self.warming_up:
-            return self.spaces.random_actions(self.rng, len(observations))
+    def explore(self, observations: Array) -> Array:
         return self.actor.explore(observations)
 
     def update(self) -> Metrics:

@@ -1,17 +1,14 @@
 """Tabular Q-learning (Watkins 1989)."""
 
-from collections import deque
-
 import torch
 from torch import Tensor
 
 from rlspec import impl
 from rlspec.impl.agents.base import Metrics
-from rlspec.impl.agents.collector import Steps
 from rlspec.impl.agents.config import Config, Unit, Weight
 from rlspec.impl.agents.optimiser import finite
 from rlspec.impl.agents.spaces import Array
-from rlspec.impl.agents.tabular import Samples, TabularAgent
+from rlspec.impl.agents.tabular import Samples, StepwiseAgent
 
 
 class QLearningConfig(Config):
@@ -38,16 +35,15 @@ def q_update(q: Tensor, visits: Tensor, step: Samples, config: QLearningConfig) 
     return errors
 
 
-class QLearning(TabularAgent[QLearningConfig]):
+class QLearning(StepwiseAgent[QLearningConfig]):
     """Tabular Q-learning, with epsilon-greedy exploration."""
 
     Config = QLearningConfig
-    default_steps = 20_000
 
     def build(self) -> None:
+        super().build()
         tables = self.tables(q=self.table(self.config.initial), visits=self.table().long())
         self.q, self.visits = tables["q"], tables["visits"]
-        self._waiting = deque[Samples]()
 
     def greedy(self, observations: Array) -> Array:
         return self.q[self.states(observations)].argmax(-1).cpu().numpy()
@@ -62,11 +58,6 @@ class QLearning(TabularAgent[QLearningConfig]):
         actions: Array = (allowed + self.rng.random(q.shape)).argmax(-1)
         return actions
 
-    def observe(self, step: Steps) -> int:
-        samples, count = self.samples(step), self.spaces.envs
-        self._waiting += ({name: x[i : i + 1] for name, x in samples.items()} for i in range(count))
-        return count
-
     def update(self) -> Metrics:
-        error = q_update(self.q[None], self.visits[None], self._waiting.popleft(), self.config)
+        error = q_update(self.q[None], self.visits[None], self.waiting.popleft(), self.config)
         return {"td_error": finite("TD error", error)}

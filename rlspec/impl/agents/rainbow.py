@@ -94,7 +94,7 @@ class Rainbow(ReplayAgent[RainbowConfig]):
         self.q = self.network(
             "q", lambda: RainbowNetwork(spaces.observation_size, spaces.action_size, config)
         )
-        self.q_target = impl.TargetNetwork(self.q, period=config.target_period)
+        self.q_target = self.target_of(self.q, period=config.target_period)
         self.optimiser = Adam(self.q.parameters(), config.learning_rate, max_grad_norm=config.max_grad_norm)
         self.atoms = torch.linspace(config.v_min, config.v_max, config.n_atoms, device=self.device)
         self._noisy = {
@@ -115,9 +115,7 @@ class Rainbow(ReplayAgent[RainbowConfig]):
     def values(self, observations: Array) -> Array:
         return self._means(observations).amax(-1).numpy(force=True)
 
-    def act(self, observations: Array) -> Array:
-        if self.warming_up:
-            return self.spaces.random_actions(self.rng, len(observations))
+    def explore(self, observations: Array) -> Array:
         with torch.no_grad():
             logits = self._with_noise(self.q, self.tensor(observations))
         return (logits.softmax(-1) @ self.atoms).argmax(-1).numpy(force=True)

@@ -12,8 +12,7 @@ from rlspec.impl.agents.base import Metrics
 from rlspec.impl.agents.config import Positive
 from rlspec.impl.agents.critics import CriticAgent, CriticConfig, critic_loss
 from rlspec.impl.agents.distributions import Gaussian
-from rlspec.impl.agents.fused import SquashedDraw, WideActor, wide
-from rlspec.impl.agents.networks import SquashedActor
+from rlspec.impl.agents.networks import SquashedActor, squashed_sample
 from rlspec.impl.agents.spaces import Array
 
 
@@ -38,15 +37,13 @@ class SAC(CriticAgent[SACConfig]):
     def greedy(self, observations: Array) -> Array:
         return self.actor.greedy(observations)
 
-    def act(self, observations: Array) -> Array:
-        if self.warming_up:
-            return self.spaces.random_actions(self.rng, len(observations))
+    def explore(self, observations: Array) -> Array:
         return self.actor.explore(observations)
 
     def update(self) -> Metrics:
         batch, gamma, alpha = self.buffer.sample(self.config.batch_size), self.config.gamma, self.actor.alpha
         states, reached = batch["observations"], batch["next_observations"]
-        with torch.inference_mode():
+        with torch.no_grad():
             next_actions, log_probs = self.actor.sample(reached)
             q1, q2 = self.q(reached, next_actions, target=True)
             targets = impl.sac_target(batch["rewards"], q1, q2, log_probs, batch["terminated"], gamma, alpha)
@@ -66,8 +63,7 @@ class SoftActor:
 
     def __init__(self, agent: CriticAgent[Any], config: SACConfig) -> None:
         self.agent, size, actions = agent, agent.spaces.observation_size, agent.spaces.action_size
-        kind = WideActor if wide(config.batch_size, config.hidden) else SquashedActor
-        self.policy = agent.network("policy", lambda: kind(size, config.hidden, actions))
+        self.policy = agent.network("policy", lambda: SquashedActor(size, config.hidden, actions))
         self.log_alpha = agent.network("log_alpha", lambda: _Scalar(math.log(config.alpha)))
         self.learn_alpha = config.learn_alpha
         # Their losses share no parameter, so one step of Adam on the sum is a step on each.
@@ -80,8 +76,7 @@ class SoftActor:
 
     def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Reparameterised actions and their log-densities."""
-        noise = self.agent.noise(*observations.shape[:-1], self.agent.spaces.action_size)
-        return SquashedDraw.apply(self.policy(observations), noise)  # type: ignore[no-untyped-call, no-any-return]
+        return squashed_sample(self.policy(observations), self.agent.generator)
 
     def minimise(self, loss: Tensor, log_probs: Tensor) -> Metrics:
         """A step of the policy down `loss`, and one of the temperature."""

@@ -1,6 +1,5 @@
 """Single-timescale actor-critic with STORM momentum (Kumar et al. 2026), in part reconstructed."""
 
-from collections import deque
 from typing import Annotated
 
 import numpy as np
@@ -10,11 +9,10 @@ from torch import Tensor
 
 from rlspec import impl
 from rlspec.impl.agents.base import Metrics
-from rlspec.impl.agents.collector import Steps
 from rlspec.impl.agents.config import Config, Positive, Unit, Weight
 from rlspec.impl.agents.optimiser import finite
 from rlspec.impl.agents.spaces import Array
-from rlspec.impl.agents.tabular import Samples, TabularAgent
+from rlspec.impl.agents.tabular import Samples, StepwiseAgent
 
 
 class StormConfig(Config):
@@ -61,18 +59,18 @@ def storm_update(
         tables[name].copy_(table)
 
 
-class StormAC(TabularAgent[StormConfig]):
+class StormAC(StepwiseAgent[StormConfig]):
     """Tabular actor-critic whose critic has STORM momentum and a buffer of recent samples."""
 
     Config = StormConfig
-    default_steps = 20_000
 
     def build(self) -> None:
+        super().build()
         self.state = self.tables(**storm_tables(self.table()))
         self.buffer = impl.RecentBuffer(
             self.config.fraction, device=self.device, dtype=torch.float64, seed=self.new_seed()
         )
-        self._waiting, self._updates = deque[Samples](), 0
+        self._updates = 0
 
     def probabilities(self, observations: Array) -> Array:
         return self.state["policy"][self.states(observations)].cpu().numpy()
@@ -89,13 +87,8 @@ class StormAC(TabularAgent[StormConfig]):
         actions: Array = (edges <= self.rng.random((len(edges), 1))).sum(-1)
         return actions
 
-    def observe(self, step: Steps) -> int:
-        samples, count = self.samples(step), self.spaces.envs
-        self._waiting += ({name: x[i : i + 1] for name, x in samples.items()} for i in range(count))
-        return count
-
     def update(self) -> Metrics:
-        fresh = replayed = self._waiting.popleft()
+        fresh = replayed = self.waiting.popleft()
         if self.config.buffer:
             self.buffer.add(**fresh)
             replayed = self.buffer.sample(1)

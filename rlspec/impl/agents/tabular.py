@@ -1,5 +1,6 @@
 """What the tabular learners share."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -54,3 +55,17 @@ class TabularAgent(Agent[C]):
             "next_states": self.states(steps["next_observations"]),
             "terminated": self.tensor(steps["terminated"]),
         }
+
+
+class StepwiseAgent(TabularAgent[C]):
+    """It updates once for each step, in order. Its `build` calls this one."""
+
+    default_steps = 20_000
+
+    def build(self) -> None:
+        self.waiting = deque[Samples]()
+
+    def observe(self, step: Steps) -> int:
+        samples, count = self.samples(step), self.spaces.envs
+        self.waiting += ({name: x[i : i + 1] for name, x in samples.items()} for i in range(count))
+        return count

@@ -9,6 +9,9 @@ from torch import nn
 
 from rlspec.impl.validation import check_count, check_range
 
+# The dictionaries in which the target's and the online module keep a tensor, and its name there.
+Place = tuple[Any, ...]
+
 
 class TargetNetwork:
     """A frozen copy of `online`, in `target`. Every `period`-th `step()` moves it by `tau` towards `online`.
@@ -25,8 +28,7 @@ class TargetNetwork:
         self.target.zero_grad()
         # Walking a module costs more than averaging a small one, so walk once. Tensors are still looked up
         # at each update, as a module may rebind them.
-        self._parameters = self._places("named_parameters")
-        self._buffers = self._places("named_buffers")
+        self._parameters, self._buffers = self._places("_parameters"), self._places("_buffers")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.target(*args, **kwargs)
@@ -46,16 +48,17 @@ class TargetNetwork:
         self.target.load_state_dict(state["target"])
         self.steps = state["steps"]
 
-    def _places(self, listing: str) -> list[tuple[nn.Module, nn.Module, str]]:
-        paths = (name.rpartition(".") for name, _ in getattr(self.online, listing)())
-        return [(self.target.get_submodule(at), self.online.get_submodule(at), name) for at, _, name in paths]
+    def _places(self, store: str) -> list[Place]:
+        paths = (name.rpartition(".") for name, _ in getattr(self.online, f"named{store}")())
+        networks = self.target, self.online
+        return [(*(getattr(x.get_submodule(at), store) for x in networks), name) for at, _, name in paths]
 
 
-def _move(places: list[tuple[nn.Module, nn.Module, str]], tau: float) -> None:
+def _move(places: list[Place], tau: float) -> None:
     if not places:
         return
-    targets = [getattr(target, name) for target, _, name in places]
-    sources = [getattr(online, name) for _, online, name in places]
+    targets = [target[name] for target, _, name in places]
+    sources = [online[name] for _, online, name in places]
     if tau == 1:
         torch._foreach_copy_(targets, sources)
     else:
