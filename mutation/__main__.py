@@ -1,7 +1,6 @@
 """python -m mutation [PART ...]: mutate a copy of a commit, and print the score of each part."""
 
 import argparse
-import ast
 import fcntl
 import importlib
 import json
@@ -22,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 PARTS = tomllib.loads((HERE / "parts.toml").read_text(encoding="utf-8"))
 EQUIVALENT = tomllib.loads((HERE / "equivalent.toml").read_text(encoding="utf-8"))["group"]
 TARGET = 0.97
-_PRELOADED = ("torch", "torch._dynamo", "numba", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
+_PRELOADED = ("torch", "torch._dynamo", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
 
 
 def is_equivalent(mutant):
@@ -77,21 +76,23 @@ def chosen(part, seed):
     return sorted(drawn, key=lambda x: (x.path, x.span.start)), len(mutants)
 
 
-def run_file(part, mutants, ledger, keyword):
-    path = mutants[0].path
-    source = Path(path).read_text(encoding="utf-8")
-    family = part.get("family", {}).get(Path(path).stem, Path(path).stem)
+def pytest_arguments(part, keyword, path):
+    stem = Path(path).stem
+    family = part.get("family", {}).get(stem, stem)
     tests = [str(test) for x in part["tests"] for test in sorted(Path().glob(x.format(family=family)))]
     words = [f"({k.format(family=family)})" for k in (part.get("k"), keyword) if k]
-    arguments = [*tests, "-m", "not peers and not slow", "-k", " and ".join(words)]
-    live = swappable(ast.parse(source))
-    if warm := [x for x in mutants if x.function in live]:
+    return [*tests, "-m", "not peers and not slow", "-k", " and ".join(words)]
+
+
+def run(mutants, arguments, ledger):
+    if warm := [x for x in mutants if x.function in swappable(x.source)]:
         _, code = forked(lambda _: os._exit(Warm(warm, ledger.add).run(arguments)))
-        assert code == 0, f"the run of {path} broke down"
-    if cold := [x for x in mutants if x.function not in live]:
-        assert run_cold(path, source, arguments) == ("survived", None), f"tests fail on {path} as it is"
+        assert code == 0, f"the run of {arguments} broke down"
+    if cold := [x for x in mutants if x.function not in swappable(x.source)]:
+        control = run_cold(cold[0].path, cold[0].source, arguments)
+        assert control == ("survived", None), f"with no mutation: {control}"
         for mutant in cold:
-            ledger.add(mutant, *run_cold(path, mutant.applied_to(source), arguments))
+            ledger.add(mutant, *run_cold(mutant.path, mutant.mutated, arguments))
 
 
 def report(name, mutants, population, ledger):
@@ -129,8 +130,10 @@ def main():
     for name in options.parts:
         mutants, population = chosen(PARTS[name], options.seed)
         mutants = [mutant for mutant in mutants if re.search(options.only, mutant.name)]
-        for _, batch in groupby([] if options.report else ledger.pending(mutants), lambda x: x.path):
-            run_file(PARTS[name], list(batch), ledger, options.k)
+        pending = [] if options.report else ledger.pending(mutants)
+        selections = {x: pytest_arguments(PARTS[name], options.k, x) for x in {x.path for x in pending}}
+        for arguments, batch in groupby(pending, lambda x, of=selections: of[x.path]):
+            run(list(batch), arguments, ledger)
         scores.append(report(name, mutants, population, ledger))
     return min(scores) < TARGET
 

@@ -26,6 +26,7 @@ class Mutant:
     """`name` shows the change, and stays the same when other code moves. `digest` follows its function."""
 
     path: str
+    source: str
     name: str
     digest: str
     kind: str
@@ -34,8 +35,9 @@ class Mutant:
     span: slice
     replacement: str
 
-    def applied_to(self, source):
-        return source[: self.span.start] + self.replacement + source[self.span.stop :]
+    @property
+    def mutated(self):
+        return self.source[: self.span.start] + self.replacement + self.source[self.span.stop :]
 
 
 def mutants_of(path, source):
@@ -70,7 +72,7 @@ def mutants_of(path, source):
                 name += f" #{seen[name]}" * (seen[name] > 1)
                 digest = hashlib.sha256(source[span_of(function or statement)].strip().encode()).hexdigest()
                 lines = range(positions[statement].start.line, positions[statement].end.line + 1)
-                yield Mutant(path, name, digest[:12], kind, qualified, lines, span, text)
+                yield Mutant(path, source, name, digest[:12], kind, qualified, lines, span, text)
         for child in node.children:
             yield from visit(child, classes, function, statement)
 

@@ -21,6 +21,7 @@ import coverage
 import pytest
 from _pytest.runner import runtestprotocol
 from hypothesis import Phase, settings
+from numba.core.config import reload_config
 
 # Under any other decorator, such as Numba's or a cache, a function's code is not what runs at each call.
 _TRANSPARENT = {
@@ -51,9 +52,10 @@ def forked(job):
         return messages, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def swappable(tree):
+@cache
+def swappable(source):
     """The functions of a module whose code can be replaced in a live process, by qualified name."""
-    found, scopes = {}, [("", tree)]
+    found, scopes = {}, [("", ast.parse(source))]
     for prefix, scope in scopes:
         for node in scope.body:
             if isinstance(node, ast.ClassDef):
@@ -107,7 +109,7 @@ def run_cold(path, source, arguments):
     def job(send):
         sys.dont_write_bytecode = True
         os.environ["NUMBA_CACHE_DIR"] = tempfile.tempdir = folder
-        sys.modules["numba"].core.config.reload_config()
+        reload_config()
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
         signal.setitimer(signal.ITIMER_PROF, _COLD_SECONDS)
         for stream in (1, 2):
@@ -132,8 +134,7 @@ class Warm(Session):
 
     def __init__(self, mutants, record):
         self.mutants, self.record = mutants, record
-        self.file = Path(mutants[0].path).resolve()
-        self.source = self.file.read_text(encoding="utf-8")
+        self.sources = {str(Path(x.path).resolve()): x.source for x in mutants}
         self.seconds, self.limits, self.tries, self.kills = {}, {}, Counter(), Counter()
 
     def pytest_runtestloop(self, session):
@@ -141,17 +142,16 @@ class Warm(Session):
         self.items = {item.nodeid: item for item in session.items}
         reached = self.trace()
         self.live = [
-            x
-            for x in gc.get_objects()
-            if type(x) is FunctionType and x.__code__.co_filename == str(self.file)
+            x for x in gc.get_objects() if type(x) is FunctionType and x.__code__.co_filename in self.sources
         ]
         gc.freeze()
         controlled = set()
         for mutant in self.mutants:
-            tests = {test for line in mutant.lines for test in reached.get(line, ()) if test}
-            outcome, test = self.attempt(mutant.applied_to(self.source), mutant.function, tests)
+            file = str(Path(mutant.path).resolve())
+            tests = {test for line in mutant.lines for test in reached[file].get(line, ())}
+            outcome, test = self.attempt(file, mutant.mutated, mutant.function, tests & self.seconds.keys())
             if test and test not in controlled:
-                control = self.attempt(self.source, mutant.function, [test])
+                control = self.attempt(file, mutant.source, mutant.function, [test])
                 assert control == ("survived", None), f"{test} fails in a fork with no mutation"
                 controlled.add(test)
             self.kills[mutant.function, test] += 1
@@ -159,7 +159,7 @@ class Warm(Session):
         return True
 
     def trace(self):
-        tracer = coverage.Coverage(data_file=None, include=[str(self.file)], config_file=False)
+        tracer = coverage.Coverage(data_file=None, include=list(self.sources), config_file=False)
         with tracer.collect():
             for test, item in self.items.items():
                 tracer.switch_context(test)
@@ -171,19 +171,17 @@ class Warm(Session):
                 if any(report.failed for report in reports):
                     print(f"left out, since it fails with no mutation: {test}", file=sys.stderr)
                     del self.seconds[test]
-        lines = tracer.get_data().contexts_by_lineno(str(self.file))
-        return {line: self.seconds.keys() & tests for line, tests in lines.items()}
+        return {file: tracer.get_data().contexts_by_lineno(file) for file in self.sources}
 
     def forget_answers(self):
-        """Empty the module's own caches, and the checker's unless the mutants leave its answers valid."""
-        path = self.mutants[0].path
-        stale = [path.removesuffix(".py").replace("/", ".")]
-        stale += [] if path.startswith("rlspec/impl/") else ["rlspec.checking."]
+        """Empty the modules' own caches, and the checker's unless the mutants leave its answers valid."""
+        stale = list({x.path.removesuffix(".py").replace("/", ".") for x in self.mutants})
+        stale += [] if stale[0].startswith("rlspec.impl.") else ["rlspec.checking."]
         for module in [x for name, x in sys.modules.items() if name.startswith(tuple(stale))]:
             for cached in [x for x in vars(module).values() if isinstance(x, _CACHED)]:
                 cached.cache_clear()
 
-    def attempt(self, source, function, tests):
+    def attempt(self, file, source, function, tests):
         def cost_of_a_kill(test):
             odds = (self.kills[function, test] + 0.2) / (self.tries[function, test] + 1)
             return self.seconds[test] / odds, test
@@ -191,7 +189,7 @@ class Warm(Session):
         def job(send):
             self.send = send
             resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
-            self.swap(source, function)
+            self.swap(file, source, function)
             for test in sorted(tests, key=cost_of_a_kill):
                 # CPU time, so that load on the machine kills nothing.
                 signal.setitimer(signal.ITIMER_PROF, self.limits[test])
@@ -208,15 +206,16 @@ class Warm(Session):
             self.seconds[test] = end - start
         return verdict(started, code)
 
-    def swap(self, source, function):
+    def swap(self, file, source, function):
         """Change the function in place, so that every reference to it sees the mutant."""
-        tree = ast.parse(source)
-        code = compile(tree, str(self.file), "exec", dont_inherit=True)
+        code = compile(source, file, "exec", dont_inherit=True)
         for name in function.split("."):
             code = next(x for x in code.co_consts if inspect.iscode(x) and x.co_name == name)
-        (target,) = (x for x in self.live if x.__code__.co_qualname == function)
+        (target,) = (
+            x for x in self.live if (x.__code__.co_filename, x.__code__.co_qualname) == (file, function)
+        )
         target.__code__ = code
-        signature = ast.unparse(swappable(tree)[function].args)
+        signature = ast.unparse(swappable(source)[function].args)
         scope = {}
         exec(f"from __future__ import annotations\ndef model({signature}): pass", target.__globals__, scope)
         target.__defaults__, target.__kwdefaults__ = (
