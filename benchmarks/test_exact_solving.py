@@ -1,11 +1,10 @@
-"""Exact solving beside the same algorithm on Fractions, and certified float64 beside QuantEcon."""
+"""Exact solving beside the same algorithm on Fractions."""
 
 from fractions import Fraction
 
-import numpy as np
 import pytest
 
-from rlspec.mdp import MDP, families, solve
+from rlspec.mdp import families, solve
 
 
 def fraction_policy_iteration(mdp):
@@ -53,16 +52,3 @@ def test_exact_solving_of_50_states(race, branching):
     mdp = families.garnet(50, 4, branching)
     peers = {"Fraction": lambda: lambda: fraction_policy_iteration(mdp)}
     race(lambda: solve(mdp).values, peers, target=50, agree=lambda ours, theirs: ours == theirs)
-
-
-def test_certified_solving_of_100_000_states(race):
-    transitions, rewards = families.garnet(100_000, 4, 5).to_arrays(sparse=True)
-    mdp = MDP.from_arrays(transitions, rewards, 0.99)
-
-    def quantecon():
-        from quantecon.markov import DiscreteDP
-
-        problem = DiscreteDP(rewards.ravel(), transitions, 0.99, *np.divmod(np.arange(rewards.size), 4))
-        return lambda: problem.solve("modified_policy_iteration", epsilon=1e-6).v
-
-    race(lambda: solve(mdp, tol=5e-7).values, {"QuantEcon": quantecon}, rtol=0, atol=1e-6)

@@ -1,11 +1,13 @@
 """Solutions worked by hand, gamma = 1, and the float64 certificates."""
 
+import subprocess
+import sys
 from fractions import Fraction as F
 
 import numpy as np
 import pytest
 
-from rlspec.mdp import MDP, IllPosed, NotCertified, evaluate, families, solve, value_iteration
+from rlspec.mdp import MDP, IllPosed, NotCertified, evaluate, families, loops, solve, value_iteration
 
 
 def undiscounted(*states):
@@ -120,3 +122,97 @@ def test_a_huge_penalty_on_an_action_costs_no_accuracy():
     removed = solve(MDP.from_arrays(transitions[:, 1:], rewards[:, 1:], 0.9))
     assert masked.certificate.error_bound < 1e-7
     assert np.allclose(masked.values, removed.values, rtol=0, atol=1e-7)
+    rewards[:, 1:] = 0
+    assert not solve(MDP.from_arrays(transitions, rewards, 0.9), tol=1e-12).values.any()
+
+
+def roaming(side, gamma):
+    """A grid with no end and random rewards, in which several places are worth circling."""
+    transitions, rewards = families.gridworld(["S" * side] * side).to_arrays(sparse=True)
+    return MDP.from_arrays(transitions, np.random.default_rng(0).integers(100, size=rewards.shape) / 8, gamma)
+
+
+def leaking(n_states, gamma):
+    transitions, rewards = families.garnet(n_states).to_arrays()
+    return MDP.from_arrays(transitions, rewards - 0.25, gamma, terminated=np.arange(n_states) == 1)
+
+
+HARD = {
+    "costly grid": lambda gamma: families.cliff(7, 9, slip="2/3", gamma=gamma),
+    "cycles": lambda gamma: families.garnet(60, 2, 1, gamma=gamma),
+    "leaking": lambda gamma: leaking(60, gamma),
+    "roaming": lambda gamma: roaming(7, gamma),
+    "one state": lambda gamma: families.chain(1, gamma=gamma),
+}
+
+
+@pytest.mark.parametrize("gamma", [0, 0.9, 0.9999])
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("tol", [None, 0.25])
+def test_each_kind_of_step_keeps_to_the_certificate(name, gamma, tol):
+    mdp = HARD[name](gamma)
+    truth, found = solve(mdp).values, solve(mdp, exact=False, tol=tol)
+    bound, earned = found.certificate.error_bound, evaluate(mdp, found.policy).values
+    assert max(abs(F(a) - b) for a, b in zip(found.values, truth, strict=True)) <= bound <= (tol or 1e-3)
+    assert max(b - a for a, b in zip(earned, truth, strict=True)) <= found.certificate.regret_bound
+    assert np.allclose(found.q_values.max(axis=1), found.values, rtol=0, atol=bound)
+
+
+@pytest.mark.parametrize("name", ["costly grid", "leaking", "roaming"])
+def test_python_and_numba_give_the_same_bits(name, monkeypatch):
+    answers = []
+    for budget in (10**12, 0):
+        monkeypatch.setattr(loops, "_outcomes_left", budget)
+        found = solve(HARD[name](0.999), exact=False)
+        answers.append((found.values.tobytes(), found.q_values.tobytes(), found.policy, found.certificate))
+    assert answers[0] == answers[1]
+
+
+def test_a_small_solve_loads_neither_numba_nor_scipy():
+    script = """
+import sys
+from rlspec.mdp import families, solve
+solve(families.garnet(100)), solve(families.garnet(1000)), solve(families.cliff(20, 20, gamma=0.99))
+sys.exit(" ".join({"numba", "scipy", "torch"} & set(sys.modules)) or 0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_gamma_near_1_is_certified_by_the_spread_of_the_values_not_their_size():
+    found = solve(families.garnet(400, gamma=0.9999), tol=1e-8)
+    assert found.values.min() > 5000
+    assert found.certificate.error_bound <= 1e-8
+
+
+@pytest.mark.parametrize(
+    ("mdp", "most_rounds"),
+    [
+        (lambda: families.cliff(4, 2000, gamma=0.9999), 20),
+        (lambda: families.riverswim(2000, gamma=0.9999), 80),
+        (lambda: leaking(2000, 0.9999), 40),
+    ],
+)
+def test_slow_mixing_takes_few_rounds(mdp, most_rounds):
+    assert solve(mdp()).certificate.iterations <= most_rounds
+
+
+def test_terminal_states_are_worth_exactly_0_in_float64():
+    assert solve(families.cliff(30, 30, slip=0.2, gamma=0.99)).values[-1] == 0
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array])
+def test_actions_of_a_large_mdp_are_checked_in_bulk(form):
+    mdp = families.garnet(400)
+    best = solve(mdp)
+    assert np.allclose(evaluate(mdp, form(best.policy)).values, best.values, rtol=0, atol=1e-6)
+    with pytest.raises(ValueError, match="in state 399"):
+        evaluate(mdp, form([0] * 399 + [3]))
+
+
+def test_an_mdp_does_not_share_its_arrays():
+    transitions, rewards = families.garnet(400).to_arrays(sparse=True)
+    mdp = MDP.from_arrays(transitions, rewards, 0.9)
+    before = solve(mdp).values
+    for matrix, paid in ((transitions, rewards), mdp.to_arrays(sparse=True)):
+        matrix.data[:], matrix.indices[:], paid[:] = 0, 0, 0
+    assert np.array_equal(solve(mdp).values, before)

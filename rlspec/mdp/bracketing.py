@@ -10,11 +10,14 @@ from rlspec.mdp.problem import Problem, linear_solve, magnitude
 from rlspec.mdp.solution import Certificate, NotCertified
 
 
-def solve(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray, Certificate]:
+def solve(
+    problem: Problem, guess: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Certificate]:
     """Bracket the values between those with a tiny bonus for each step and those with a tiny fee.
 
     Values that every backup strictly lowers are above the total of every policy, and show that
     every loop loses. Values that one ending policy's backup raises are below that policy's total.
+    The search starts from the policy `guess`, in the states from which that ends.
     """
     n_states, n_actions = problem.rewards.shape
     live = np.isfinite(_steps_to(problem.transitions, n_actions, problem.reward_sizes.max(axis=1) > 0))
@@ -24,6 +27,8 @@ def solve(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray, Certifi
     entries = problem.transitions.tocoo()
     nearer = entries.data * (steps[entries.col] < steps[entries.row // n_actions])
     policy = np.bincount(entries.row, nearer, n_states * n_actions).reshape(-1, n_actions).argmax(axis=1)
+    if guess is not None:
+        policy = np.where(np.isfinite(_steps_to(problem.chain(guess)[0], 1, ~live)), guess, policy)
 
     values, policy, iterations = _ending_optimum(problem, live, policy, 0.0)
     bonus = 8 * problem.rounding(magnitude(values))

@@ -8,41 +8,35 @@ import numpy as np
 from rlspec.mdp.arrays import from_columns
 from rlspec.mdp.model import MDP
 from rlspec.mdp.numbers import ONE, ZERO, Number, exact, named_exact
-from rlspec.mdp.outcomes import Outcome, check_size
+from rlspec.mdp.outcomes import Outcome, Outcomes, check_size
 
 # In clockwise order, as (rows down, columns right).
 DIRECTIONS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 CELLS = {"S": "start", ".": "free", "F": "free", "#": "wall", "G": "goal", "H": "hole", "C": "cliff"}
 TERMINAL_CELLS = "#GH"
-# Chains are built as Fractions, one outcome at a time.
-MAX_FAMILY_STATES = 250_000
-MAX_GRID_STATES = 1_000_000
+MAX_FAMILY_STATES = 1_000_000
 
 
 def chain(n_states: int = 5, *, slip: Number = "1/5", gamma: Number = "19/20") -> MDP:
     """Forward pays 10 in the last state. Back pays 2 and returns to state 0. A slip swaps the two."""
     _check_states(n_states, fewest=1)
-    swapped, last = _probability(slip, "slip"), n_states - 1
-    outcomes = []
-    for state in range(n_states):
-        forward, back = (min(state + 1, last), 10 if state == last else 0, False), (0, 2, False)
-        outcomes.append([[(1 - p, *forward), (p, *back)] for p in (swapped, 1 - swapped)])
+    swapped, states = _probability(slip, "slip"), np.arange(n_states)[:, None, None]
+    # [S,A,2]: each action's way forward, and its way back.
+    goes_back, last = np.zeros((n_states, 2, 1), bool) | [False, True], n_states - 1
+    next_states = np.where(goes_back, 0, np.minimum(states + 1, last))
+    odds = _column([1 - swapped, swapped], goes_back ^ np.array([[0], [1]]))
+    outcomes = _continuing(odds, next_states, np.where(goes_back, 2, 10 * (states == last)))
     return MDP(outcomes, gamma, action_names=("forward", "back"))
 
 
 def riverswim(n_states: int = 6, *, gamma: Number = "19/20") -> MDP:
     """Left always works, and pays 1/200 in the first state. Right is upstream, and pays 1 in the last."""
     _check_states(n_states, fewest=2)
-    last = n_states - 1
-    currents = {0: (0, 8, 12), last: (8, 12, 0)}  # twentieths: swept back, held, gaining
-    outcomes = []
-    for state in range(n_states):
-        left = [Outcome(ONE, max(state - 1, 0), Fraction(state == 0, 200))]
-        moves = zip(currents.get(state, (1, 12, 7)), (state - 1, state, state + 1), strict=True)
-        outcomes.append(
-            [left, [Outcome(Fraction(n, 20), to, Fraction(state == last)) for n, to in moves if n]]
-        )
-    return MDP(outcomes, gamma, action_names=("left", "right"))
+    # [S,A,3]: a step left, none, or a step right.
+    twentieths, paid = np.tile([[20, 0, 0], [1, 12, 7]], (n_states, 1, 1)), np.zeros((n_states, 2, 3), int)
+    twentieths[0, 1], twentieths[-1, 1], paid[0, 0], paid[-1, 1] = (0, 8, 12), (8, 12, 0), 1, 200
+    next_states = np.maximum(np.indices(paid.shape)[0] + [-1, 0, 1], 0)
+    return MDP(_continuing(twentieths / 20, next_states, paid / 200), gamma, action_names=("left", "right"))
 
 
 def gridworld(
@@ -95,7 +89,7 @@ def cliff(height: int = 4, width: int = 12, *, slip: Number = 0, gamma: Number =
     """Each step costs 1. A cliff between the start and the goal costs 100 and returns to the start."""
     if height < 2 or width < 2:
         raise ValueError(f"a cliff needs a height and a width of at least 2, not {height} and {width}")
-    _check_states(height * width, fewest=4, most=MAX_GRID_STATES)
+    _check_states(height * width, fewest=4)
     layout = ["." * width] * (height - 1) + ["S" + "C" * (width - 2) + "G"]
     return gridworld(layout, slip=slip, step_reward=-1, goal_reward=-1, gamma=gamma)
 
@@ -148,8 +142,15 @@ def _checked_layout(layout: str | Sequence[str]) -> list[str]:
         raise ValueError("the layout has no start, S")
     if len(rows[0]) == 1 and isinstance(layout, str) and len(layout.strip().splitlines()) < len(rows):
         raise ValueError("white space separates the rows of a layout, so its cells must not be spaced")
-    _check_states(len(rows) * len(rows[0]), fewest=1, most=MAX_GRID_STATES)
+    _check_states(len(rows) * len(rows[0]), fewest=1)
     return rows
+
+
+def _continuing(probabilities: np.ndarray, next_states: np.ndarray, rewards: np.ndarray) -> Outcomes:
+    """From arrays [S,A,K], less the impossible outcomes."""
+    possible = probabilities > 0
+    columns = [column[possible] for column in (probabilities, next_states, rewards, ~possible)]
+    return from_columns(possible.shape[1], np.r_[0, possible.sum(axis=2).cumsum()], columns)
 
 
 def _neighbours(grid: np.ndarray) -> np.ndarray:

@@ -45,8 +45,9 @@ def _certified(
     if undiscounted:
         from rlspec.mdp import bracketing
 
-        found = bracketing.solve(problem)
-    elif problem.gap < 1e-12 or not math.isfinite(8 * problem.largest_reward / problem.gap):
+        nearly = replace(problem, gamma=NEARLY_1, gap=1 - NEARLY_1)
+        found = bracketing.solve(problem, discounted.solve(nearly, None)[2] if _fits(nearly) else None)
+    elif not _fits(problem):
         raise NotCertified("float64 cannot hold these values, or tell this gamma from 1: pass exact=True")
     else:
         found = discounted.solve(problem, tol)
@@ -58,6 +59,10 @@ def _certified(
             "pass a larger tol, or exact=True"
         )
     return found
+
+
+def _fits(problem: Problem) -> bool:
+    return problem.gap >= 1e-12 and math.isfinite(8 * problem.largest_reward / problem.gap)
 
 
 def _read_only(values: np.ndarray, q_values: np.ndarray) -> tuple[Any, Any]:

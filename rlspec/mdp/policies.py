@@ -27,12 +27,19 @@ def action_probabilities(mdp: MDP, policy: Any) -> Policy:
 
 def float_probabilities(mdp: MDP, policy: Any) -> np.ndarray:
     """`action_probabilities` in float64, in bulk for the arrays that large MDPs come with."""
+    n_states, n_actions = mdp.n_states, mdp.n_actions
     if hasattr(policy, "shape"):
         policy = to_numpy(policy)
-        if policy.shape == (mdp.n_states, mdp.n_actions) and policy.dtype.kind == "f" and (policy >= 0).all():
+        if policy.shape == (n_states, n_actions) and policy.dtype.kind == "f" and (policy >= 0).all():
             totals = policy.sum(axis=1, keepdims=True, dtype=np.float64)
             if (abs(totals - 1) <= rounding_slack(1)).all():
                 return np.asarray(policy / totals)
+    is_plain = isinstance(policy, list | tuple) and set(map(type, policy)) == {int}
+    actions = np.array(policy) if is_plain else policy
+    if isinstance(actions, np.ndarray) and actions.shape == (n_states,) and actions.dtype.kind in "iu":
+        chosen = actions[:, None] == np.arange(n_actions)
+        if chosen.sum() == n_states:
+            return np.asarray(chosen, np.float64)
     return np.array(action_probabilities(mdp, policy), dtype=np.float64)
 
 

@@ -101,8 +101,9 @@ class Problem:
             return max(largest_value, self.largest_reward)
         shortfall = self.rewards.max(axis=1, keepdims=True) - self.rewards
         ruled_out = (shortfall > 4 * largest_value) & (shortfall > 1e-3 * self.reward_sizes)
-        least = self.reward_sizes[self.reward_sizes > 0].min()
-        return max(largest_value, float(self.reward_sizes[~ruled_out].max())) or float(least)
+        size = max(largest_value, float(self.reward_sizes[~ruled_out].max()))
+        # With gamma = 1 the bonus for each step is drawn from this, and must not be 0.
+        return size if size or self.gap else float(self.reward_sizes[self.reward_sizes > 0].min())
 
 
 def magnitude(values: np.ndarray) -> float:
