@@ -84,20 +84,27 @@ def search(
         solving = solving or (direct and any_slow and rounds > worth)
         if solving:
             record = torch.maximum(record, values) if solved else record
-            values, solved = greedy_values(model, rewards, q, gamma, alpha), True
-        elif models.is_sparse(model):
-            for _ in range(SPARSE_SWEEPS):
-                values, q = best, models.q_values(model, rewards, best, gamma)
-                best = _backed_up(q, alpha)
-            values = _shifted(values, best, _of_greedy(leaks, q, alpha))
+            stepped, solved = greedy_values(model, rewards, q, gamma, alpha), True
         else:
-            chain, paid = _greedy_chain(model, rewards, q, alpha)
-            for _ in range(CHAIN_SWEEPS):
-                values, best = (
-                    best,
-                    models.q_values(chain[..., None, :], paid[..., None], best, gamma)[..., 0],
-                )
-            values = _shifted(values, best, _of_greedy(leaks, q, alpha))
+            stepped = _swept(model, rewards, leaks, q, best, gamma, alpha)
+        values = stepped.where(pending[..., None], values)
+
+
+def _swept(
+    model: Tensor, rewards: Tensor, leaks: Tensor, q: Tensor, best: Tensor, gamma: float, alpha: float
+) -> Tensor:
+    """A dense model is cut down to the greedy policy's rows. For a sparse one that would wait on the host."""
+    if models.is_sparse(model):
+        for _ in range(SPARSE_SWEEPS):
+            values, q = best, models.q_values(model, rewards, best, gamma)
+            best = _backed_up(q, alpha)
+    else:
+        chain, paid = _greedy_chain(model, rewards, q, alpha)
+        size = q.shape[-2]
+        rows, paid, best = chain.reshape(-1, size, size), paid.reshape(-1, 1, size), best.reshape(-1, 1, size)
+        for _ in range(CHAIN_SWEEPS):
+            values, best = best, paid.baddbmm(best, rows.mT, alpha=gamma)
+    return _shifted(values.view(q.shape[:-1]), best.view(q.shape[:-1]), _of_greedy(leaks, q, alpha))
 
 
 def greedy_values(model: Tensor, rewards: Tensor, q: Tensor, gamma: float, alpha: float) -> Tensor:
