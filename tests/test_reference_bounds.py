@@ -7,11 +7,13 @@ import math
 
 import numpy as np
 import pytest
+from flint import arb
 
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic.dual import Dual
 from rlspec.arithmetic.rounded import Rounded
+from rlspec.reference import dynamic_programming
 
 UNIT = 2.0**-40
 
@@ -85,3 +87,11 @@ def test_dynamic_programming_a_solver_is_allowed_its_tol_and_by_default_none(nam
         return np.ravel(found)[0].radius
 
     assert [allowed(), allowed(tol=0.25)] == pytest.approx([0, 0.25], abs=1e-9)
+
+
+def test_dynamic_programming_the_soft_policy_is_enclosed_however_early_its_search_stops(monkeypatch):
+    # The first state chooses between a state that pays 1 for ever and one that pays nothing.
+    model = [[[0, 1, 0], [0, 0, 1]], [[0, 1, 0]] * 2, [[0, 0, 1]] * 2], [[0, 0], [1, 1], [0, 0]]
+    monkeypatch.setattr(dynamic_programming, "_SOFT_RESIDUAL", math.inf)
+    (_, worse), *_ = dynamic_programming._soft_log_policy(*nx.each(arb, [*model, 0.99, 0.5]))
+    assert worse.contains(-0.99 * 100 / 0.5)

@@ -1,0 +1,272 @@
+"""The defaults, options and refusals of impl's buffers, archives and target network."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from rlspec import impl
+from tests.refusals import refused
+
+NAN, INF = math.nan, math.inf
+BUFFERS = {
+    "RingBuffer": partial(impl.RingBuffer, 3),
+    "NStepBuffer": partial(impl.NStepBuffer, 3, n=2, gamma=0.5),
+    "SequenceBuffer": partial(impl.SequenceBuffer, 3, length=2),
+    "RecentBuffer": partial(impl.RecentBuffer, 0.5),
+    "PrioritisedBuffer": partial(impl.PrioritisedBuffer, 3),
+}
+ARCHIVES = {
+    "GridArchive": partial(impl.GridArchive, (2, 2), 0, 1),
+    "CVTArchive": partial(impl.CVTArchive, [[0.25, 0.25], [0.25, 0.75], [0.75, 0.25], [0.75, 0.75]]),
+    "DNSArchive": partial(impl.DNSArchive, 4),
+}
+CANDIDATES = [10, 11, 12], [1, 2, 3], [[0.1, 0.1], [0.1, 0.9], [0.9, 0.9]]
+LAYER = torch.nn.Linear(1, 1)
+each_buffer = pytest.mark.parametrize("make", BUFFERS.values(), ids=BUFFERS)
+each_archive = pytest.mark.parametrize("make", ARCHIVES.values(), ids=ARCHIVES)
+
+
+def steps(count, envs=1, first=0):
+    """Step t of environment e is numbered, and pays, t envs + e."""
+    numbers = np.arange(first * envs, (first + count) * envs).reshape(count, envs)
+    flags = {"terminated": numbers == 7, "truncated": numbers == 4}
+    return {"observations": numbers, "rewards": numbers, "next_observations": numbers + envs, **flags}
+
+
+def filled(buffer, count=5):
+    buffer.extend(**steps(count, buffer.envs))
+    return buffer
+
+
+def drawn(structure, *names):
+    batch = structure.sample(300)
+    return {tuple(row) for row in torch.stack([batch[x].double() for x in names], 1).flatten(1).tolist()}
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "good", "bad"),
+    [
+        (impl.RingBuffer, "capacity", [1], [0]),
+        (BUFFERS["RingBuffer"], "envs", [1], [0]),
+        (BUFFERS["RingBuffer"], "dtype", [torch.float16, torch.float64], [torch.bfloat16]),
+        (BUFFERS["NStepBuffer"], "n", [1], [0]),
+        (BUFFERS["NStepBuffer"], "gamma", [0, 1], [-0.1, 1.1]),
+        (BUFFERS["SequenceBuffer"], "length", [1], [0]),
+        (impl.RecentBuffer, "fraction", [0.01, 1], [0, 1.1]),
+        (BUFFERS["PrioritisedBuffer"], "alpha", [0, 1], [-0.1, 1.1]),
+        (BUFFERS["PrioritisedBuffer"], "beta", [0, 1], [-0.1, 1.1]),
+        (BUFFERS["PrioritisedBuffer"], "epsilon", [1e-9, 1], [0, 1.1]),
+        (impl.DNSArchive, "capacity", [1], [0]),
+        (ARCHIVES["DNSArchive"], "k", [1], [0]),
+        (partial(impl.TargetNetwork, LAYER), "period", [1], [0]),
+        (partial(impl.TargetNetwork, LAYER), "tau", [0, 1], [-0.1, 1.1]),
+    ],
+)
+def test_each_setting_is_held_to_its_range(make, name, good, bad):
+    for value in good:
+        make(**{name: value})
+    for value in bad:
+        with refused(f"{name} must ..., got {value}"):
+            make(**{name: value})
+
+
+def prioritised(**options):
+    return filled(impl.PrioritisedBuffer(3, seed=0, **options), 3)
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda: impl.RingBuffer(1).sample(1), "cannot sample from an empty buffer"),
+        (lambda: impl.DNSArchive(1).sample(1), "cannot sample from an empty archive"),
+        (lambda: prioritised().sample(0), "batch_size must ..."),
+        (lambda: impl.DNSArchive(1).sample(0), "batch_size must ..."),
+        (lambda: impl.RingBuffer(1).add(), "expected the fields to store, got []"),
+        (lambda: impl.RingBuffer(1).extend(), "expected the fields to store, got []"),
+        (lambda: impl.RingBuffer(1).extend(x=1), "x must have shape (1, 1), got ()"),
+        (lambda: impl.RingBuffer(1).add(x=["a"]), "x must hold numbers or booleans, got <U1"),
+        (lambda: impl.RingBuffer(1).add(rewards=[[1]]), "rewards must have shape (1,), got (1, 1)"),
+        (lambda: prioritised().add(x=[1]), "expected the fields ['next_observations', ...], got ['x']"),
+        (lambda: prioritised().extend(**steps(1) | {"rewards": [[1j]]}), "rewards is stored as float32, ..."),
+        (lambda: impl.RingBuffer(1).cut([1]), "which must be a boolean mask of shape (1,)"),
+        (lambda: impl.RingBuffer(1).cut([True, True]), "which must be a boolean mask of shape (1,)"),
+        (
+            lambda: BUFFERS["NStepBuffer"]().add(x=[1]),
+            "a NStepBuffer needs the fields ['rewards', 'next_observations', 'terminated', 'truncated']",
+        ),
+        (
+            lambda: impl.PrioritisedNStepBuffer(1, n=1, gamma=1).extend(
+                **steps(1), discounts=0, indices=0, weights=0
+            ),
+            "the fields ['discounts', 'indices', 'weights'] are filled in by sample(); choose other names",
+        ),
+        (lambda: prioritised().update_priorities([0.0], [1]), "expected integer indices ..."),
+        (lambda: prioritised().update_priorities([[0]], [[1]]), "expected integer indices ..."),
+        (lambda: prioritised().update_priorities([0], [-1]), "priorities must be ... from sample()"),
+        (lambda: impl.GridArchive((), 0, 1), "shape must list the cells along each axis, got ()"),
+        (lambda: impl.GridArchive(4, 0, 1), "shape must list the cells along each axis, got 4"),
+        (lambda: impl.GridArchive((0,), 0, 1), "each entry of shape must ..."),
+        (lambda: impl.GridArchive((2,), [0, 0], 1), "low and high must be numbers, or 1 of them"),
+        (lambda: impl.GridArchive((2,), 1, 1), "low must be below high, ..."),
+        (lambda: impl.GridArchive((2,), 0, INF), "low must be below high, ..."),
+        (lambda: impl.CVTArchive([1, 2]), "centroids must ..., got shape (2,)"),
+        (lambda: impl.CVTArchive([[]]), "centroids must ..., got shape (1, 0)"),
+        (lambda: impl.CVTArchive([[NAN]]), "centroids must ..., got shape (1, 1)"),
+        (lambda: impl.DNSArchive(1).add([0], [1], [0]), "expected ... descriptors [B, D], got (1,) and (1,)"),
+        (lambda: impl.DNSArchive(1).add([0], [[1]], [[0]]), "expected fitness [B] ..."),
+        (lambda: ARCHIVES["GridArchive"]().add([0], [1], [[0]]), "expected ... [B, 2], got ..."),
+        (lambda: ARCHIVES["CVTArchive"]().add([0], [1], [[0]]), "expected ... [B, 2], got ..."),
+    ],
+)
+def test_each_refusal_names_its_cause(act, message):
+    with refused(message):
+        act()
+
+
+@each_buffer
+@pytest.mark.parametrize("chunks", [(9,), (2, 0, 2, 5), (1, 1, 4, 3)])
+def test_steps_may_come_one_by_one_or_in_runs_that_wrap(make, chunks):
+    single, many, first = make(2, seed=0), make(2, seed=0), 0
+    for count in chunks:
+        many.extend(**steps(count, 2, first))
+        for t in range(first, first := first + count):
+            single.add(**{name: x[0] for name, x in steps(1, 2, t).items()})
+        torch.testing.assert_close(many.sample(50), single.sample(50))
+    kept = 10 if make.func is impl.RecentBuffer else 6
+    assert len(many) == kept
+    assert many.sample(300)["observations"].unique().tolist() == list(range(18 - kept, 18))
+
+
+@each_buffer
+@pytest.mark.parametrize("count", [0, 2, 5])
+def test_a_saved_buffer_goes_on_as_it_would_have(make, count):
+    saved, loaded = filled(make(2), count), filled(make(2), 1)
+    loaded.load_state_dict(saved.state_dict())
+    torch.testing.assert_close(filled(loaded, 1).sample(50), filled(saved, 1).sample(50))
+    with refused(f"the state is of a {make.func.__name__} of ... by 2..., not of ... by 1..."):
+        make().load_state_dict(saved.state_dict())
+
+
+@each_buffer
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": torch.float64}, {"dtype": torch.float16, "device": "meta"}]
+)
+@pytest.mark.parametrize("given", [np.asarray, torch.from_numpy])
+def test_batches_have_the_buffers_dtype_and_device_and_whole_numbers_stay_whole(make, options, given):
+    buffer = make(**options)
+    extras = {"actions": torch.ones(2, 1, 3, dtype=torch.bfloat16, requires_grad=True)}
+    buffer.extend(**{name: given(x) for name, x in steps(2).items()}, **extras)
+    batch = buffer.sample(4)
+    assert {x.dtype for x in batch.values()} == {options.get("dtype", torch.float32), torch.int64, torch.bool}
+    assert (batch["observations"].dtype, batch["actions"].shape[-1]) == (torch.int64, 3)
+    assert {batch[name].device.type for name in batch.keys() - {"indices"}} == {options.get("device", "cpu")}
+
+
+def test_windows_stay_in_their_own_environment():
+    # Environment 0 is cut at 4, and environment 1 terminates at 7.
+    windows = filled(impl.NStepBuffer(4, 2, n=3, gamma=0.5, seed=0))
+    assert drawn(windows, "observations", "rewards", "discounts", "next_observations", "truncated") == {
+        (2, 4, 0.25, 6, 1), (4, 4, 0.5, 6, 1), (6, 10, 0.25, 10, 0), (8, 8, 0.5, 10, 0),
+        (3, 7.25, 0.125, 9, 0), (5, 8.5, 0.25, 9, 0), (7, 7, 0.5, 9, 0), (9, 9, 0.5, 11, 0),
+    }  # fmt: skip
+    sequences = filled(impl.SequenceBuffer(3, 2, length=2, seed=0), 4)
+    assert drawn(sequences, "observations", "truncated") == {
+        (2, 4, 0, 1), (4, 6, 1, 1), (6, 2, 1, 0), (3, 5, 0, 0), (5, 7, 0, 0), (7, 3, 0, 0),
+    }  # fmt: skip
+
+
+def test_a_cut_marks_the_newest_steps_that_did_not_terminate():
+    buffer, bare = impl.RingBuffer(3, 2, seed=0), impl.RingBuffer(1)
+    buffer.cut()
+    filled(buffer, 4).cut()
+    assert {x for x, cut in drawn(buffer, "rewards", "truncated") if cut} == {4, 6}
+    bare.add(x=[1])
+    bare.cut()
+    assert bare.sample(1).keys() == {"x"}
+
+
+def test_the_default_exponents_and_the_priority_of_a_new_step():
+    buffer = prioritised()
+    buffer.update_priorities(np.array([0, 1], np.uint8), [0, 8])
+    buffer.update_priorities([0], [2])
+    buffer.extend(**steps(1, first=3))
+    weights = dict(drawn(buffer, "indices", "weights"))
+    assert weights == pytest.approx({1: 8**-0.24, 2: 1, 3: 8**-0.24}, rel=1e-5)
+
+
+def test_beta_may_be_annealed_and_is_saved_with_the_largest_priority():
+    buffer, loaded = prioritised(alpha=1, epsilon=1), prioritised(alpha=1, epsilon=1)
+    buffer.update_priorities([1], [3])
+    buffer.beta = 1
+    loaded.load_state_dict(buffer.state_dict())
+    loaded.extend(**steps(1, first=3))
+    assert drawn(loaded, "indices", "weights") == {(1, 0.25), (2, 1), (3, 0.25)}
+    buffer.beta = 0
+    assert drawn(buffer, "weights") == {(1,)}
+    for buffer.beta in (-0.1, 1.1):
+        with refused("beta must ..."):
+            buffer.sample(1)
+
+
+@each_archive
+def test_an_archive_draws_its_elites_and_resumes(make):
+    archive, loaded = make(seed=0, dtype=torch.float64), make(dtype=torch.float64)
+    loaded.add([9], [99], [[0.9, 0.1]])
+    loaded.load_state_dict(archive.state_dict())
+    assert (len(loaded), loaded.elites()) == (0, {})
+    assert archive.add(*CANDIDATES, ages=[5, 6, 7]).all()
+    loaded.load_state_dict(archive.state_dict())
+    assert len(loaded) == 3
+    assert drawn(loaded, "solutions", "fitness", "ages") == {(10, 1, 5), (11, 2, 6), (12, 3, 7)}
+    twin = make(seed=0, dtype=torch.float64)
+    twin.add(*CANDIDATES, ages=[5, 6, 7])
+    torch.testing.assert_close(twin.sample(300), archive.sample(300))
+    torch.testing.assert_close(loaded.sample(20), archive.sample(20))
+    assert archive.elites()["fitness"].dtype == torch.float64
+    with refused(f"the state is not of a {make.func.__name__} with these cells or this capacity"):
+        loaded.load_state_dict(impl.DNSArchive(5).state_dict())
+
+
+@each_archive
+def test_a_failed_candidate_never_enters(make):
+    archive = make()
+    entered = archive.add(range(4), torch.tensor([-INF, NAN, 1, 2]), [[0, 0], [0, 1], [1, NAN], [1, 1]])
+    assert (entered.tolist(), len(archive)) == ([False, False, False, True], 1)
+    assert archive.add([0], [NAN], [[0, 0]]).tolist() == [False]
+
+
+@pytest.mark.parametrize("name", ["GridArchive", "CVTArchive"])
+def test_an_elite_yields_only_to_a_fitter_one(name):
+    archive = ARCHIVES[name]()
+    archive.add(*CANDIDATES)
+    assert archive.add([20, 21, 22], [1, 5, 0], CANDIDATES[2]).tolist() == [False, True, False]
+    assert (archive.elites()["solutions"].tolist(), archive.qd_score()) == ([10, 21, 12], 9)
+
+
+def test_a_full_dns_archive_gives_the_evicted_slots_to_the_newcomers():
+    archive = impl.DNSArchive(3)
+    archive.add([0, 1], [9, 1], [[0], [1]])
+    # The scores are infinite, (1 + 9 + 21) / 3 over three rivals, 10, and (20 + 30) / 2.
+    assert archive.add([2, 3], [5, 2], [[10], [-20]]).tolist() == [False, True]
+    assert archive.elites()["solutions"].tolist() == [0, 1, 3]
+    assert archive.add([4], [10], [[-21]]).tolist() == [True]
+    assert archive.elites()["solutions"].tolist() == [0, 1, 4]
+
+
+def test_by_default_a_target_is_a_copy_made_at_every_step_and_it_resumes():
+    online = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False)))
+    network, resumed, x = impl.TargetNetwork(online), impl.TargetNetwork(online, period=2), torch.ones(1)
+    for weight in (3, 5, 7):
+        online[0][0].weight.data.fill_(weight)
+        network.step()
+        assert network(x) == network(input=x) == weight
+    state = network.state_dict()
+    online[0][0].weight.data.fill_(9)
+    network.step()
+    resumed.load_state_dict(state)
+    assert (resumed(x), resumed.target.training) == (7, False)
+    resumed.step()
+    assert resumed(x) == 9
