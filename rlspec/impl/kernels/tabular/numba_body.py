@@ -13,6 +13,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from rlspec.impl.kernels.simd import WIDTH, exp, load, spread, store
 from rlspec.impl.kernels.tabular import draws
 from rlspec.impl.kernels.tabular.draws import ACTION, BITS, DRAWS, EXTRA, NEXT_STATE, RESTART, START
 
@@ -122,17 +123,40 @@ def _expected(policy, q, run, state):
 
 
 @inlined
-def _actor_step(logits, policy, q, run, s, a, eta):
+def _actor_step(logits, policy, q, run, s, a, eta, shifted):
+    """Move a row of logits, and leave it in `shifted` less its largest."""
     push, actions = eta * (q[run, s, a] - _expected(policy, q, run, s)), range(index(q.shape[2]))
     logits[run, s, a] += push
     for b in actions:
         logits[run, s, b] -= push * policy[run, s, b]
-    top, total = _best(logits, run, s)[1], q.dtype.type(0)
+    top = _best(logits, run, s)[1]
     for b in actions:
-        policy[run, s, b] = np.exp(logits[run, s, b] - top)
-        total += policy[run, s, b]
-    for b in actions:
-        policy[run, s, b] /= total
+        shifted[run % index(_TOGETHER), b] = logits[run, s, b] - top
+
+
+@inlined
+def _exponentiate(array):
+    address, like = np.int64(array.ctypes.data), spread(array.dtype.type(0))
+    for at in range(0, array.size, WIDTH):
+        store(address, exp(load(address, like, at, array.size)), at, array.size)
+
+
+@inlined
+def _normalise(policy, run, s, weights):
+    row, total = run % index(_TOGETHER), policy.dtype.type(0)
+    for b in range(index(policy.shape[2])):
+        total += weights[row, b]
+    for b in range(index(policy.shape[2])):
+        policy[run, s, b] = weights[row, b] / total
+
+
+@inlined
+def _decay(q, h, old_q, first, end, keep, beta):
+    """The part of the critic's step that every pair takes."""
+    for i in range(index(first), index(end)):
+        kept = keep * h[i] if abs(h[i]) > q.dtype.type(_NEGLIGIBLE) else q.dtype.type(0)
+        h[i], old_q[i] = kept, q[i]
+        q[i] += beta * kept
 
 
 @compiled
@@ -142,10 +166,17 @@ def storm_ac(
     edges, rewards, start, keys, states = walk
     start, mdps = start.reshape(len(start), 1, -1), _mdps(runs, len(keys) // len(edges))
     n_actions, real, pairs = index(q.shape[2]), q.dtype.type, edges.shape[1]
-    flat_q, flat_old, h = q.reshape(-1, pairs), old_q.reshape(-1, pairs), estimate.reshape(-1, pairs)
-    paid, actions, moved = rewards.reshape(-1, pairs), np.empty(runs[1], index), np.empty(runs[1], index)
+    flat_q, flat_old, h, paid = (
+        q.reshape(-1),
+        old_q.reshape(-1),
+        estimate.reshape(-1),
+        rewards.reshape(-1, pairs),
+    )
+    actions, moved, replayed = np.empty(runs[1], index), np.empty(runs[1], index), np.empty(runs[1], index)
+    news, weights = np.empty(runs[1], real), np.zeros((_TOGETHER, q.shape[2]), real)
     for lead in range(runs[0], runs[1], _TOGETHER):
-        group = range(index(lead), index(min(lead + _TOGETHER, runs[1])))
+        end = min(lead + _TOGETHER, runs[1])
+        group = range(index(lead), index(end))
         for t in range(count):
             k, newest = first + t, log.shape[1] - count + t
             eta, beta, keep = real(rates[t, 0]), real(rates[t, 1]), real(1 - rates[t, 2])
@@ -156,30 +187,29 @@ def storm_ac(
                     a += index(edge <= u)
                 actions[run] = a
                 _ask_for(edges, mdps[run], s * n_actions + a)
+                _actor_step(logits, policy, q, run, s, a, eta, weights)
+            _exponentiate(weights)
             for run in group:
                 mdp, key, s, a = mdps[run], keys[run], index(states[run]), actions[run]
                 to = _pick(edges, mdp, s * n_actions + a, _uniform(key, k, NEXT_STATE))
                 log[run, newest, 0], log[run, newest, 1] = s * n_actions + a, to
                 drawn = newest - int(np.float64(_uniform(key, k, EXTRA)) * sizes[t])
                 pair, after = index(log[run, drawn, 0]), index(log[run, drawn, 1])
-                new = paid[mdp, pair] + real(gamma) * _expected(policy, q, run, after) - flat_q[run, pair]
-                old = (
-                    paid[mdp, pair]
-                    + real(gamma) * _expected(old_policy, old_q, run, after)
-                    - flat_old[run, pair]
-                )
+                at = replayed[run] = run * index(pairs) + pair
+                new = paid[mdp, pair] + real(gamma) * _expected(policy, q, run, after) - flat_q[at]
+                old = paid[mdp, pair] + real(gamma) * _expected(old_policy, old_q, run, after) - flat_old[at]
+                news[run] = new - keep * old
                 # The two policies differ only in the row that the last step moved.
                 for row in range(moved[run], moved[run] + index(1)) if t else range(index(q.shape[1])):
                     for b in range(n_actions):
                         old_policy[run, row, b] = policy[run, row, b]
-                _actor_step(logits, policy, q, run, s, a, eta)
-                for i in range(index(pairs)):
-                    kept = keep * h[run, i] if abs(h[run, i]) > real(_NEGLIGIBLE) else real(0)
-                    h[run, i], flat_old[run, i] = kept, flat_q[run, i]
-                    flat_q[run, i] += beta * kept
-                h[run, pair] += new - keep * old
-                flat_q[run, pair] = flat_old[run, pair] + beta * h[run, pair]
+                _normalise(policy, run, s, weights)
                 moved[run], states[run] = s, _onward(start, mdp, to, key, k, gamma)
+            _decay(flat_q, h, flat_old, lead * pairs, end * pairs, keep, beta)
+            for run in group:
+                at = replayed[run]
+                h[at] += news[run]
+                flat_q[at] = flat_old[at] + beta * h[at]
 
 
 @compiled
