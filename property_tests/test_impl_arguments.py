@@ -154,7 +154,7 @@ def test_an_array_that_lacks_its_axes_is_named(operator):
         assert_refused(operator, arguments, name, arguments[name].flatten()[0])
 
 
-@each_operator(lambda operator: operator.name != "importance_sampling_value")
+@each_operator()
 def test_arrays_that_all_lack_their_axes_are_one_sample_or_are_named(operator):
     arguments = plain(operator)
     try:

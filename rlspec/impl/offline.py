@@ -240,6 +240,7 @@ def importance_sampling_value(
     check_floating(rewards=rewards, log_ratios=log_ratios)
     check_flags(terminated=terminated, truncated=truncated)
     check_same_shape(rewards=rewards, log_ratios=log_ratios, terminated=terminated, truncated=truncated)
+    check_axes(rewards=(rewards, "... T"))
     check_range("gamma", gamma, 0, 1)
     ended = terminated | truncated
     padding = ended.cumsum(-1, dtype=torch.int32) > ended
