@@ -55,12 +55,12 @@ def outcomes_of(transitions: Any, rewards: Any, terminated: Any) -> Outcomes:
             named_exact(rewards[state, action, next_state], f"state {state}, action {action}: reward")
     lengths = np.diff(offsets)
 
-    def by_outcome(array: np.ndarray) -> np.ndarray:
+    def by_outcome(array: np.ndarray) -> Any:
         if array.ndim == 2:
             return np.repeat(array.ravel(), lengths)
         if array.ndim == 3:
             return array.reshape(-1, n_states)[np.repeat(np.arange(len(lengths)), lengths), next_states]
-        return np.asarray(array[next_states])
+        return array[next_states]
 
     ends = np.zeros(len(next_states), bool) if flags is None else by_outcome(flags)
     return from_columns(n_actions, offsets, (probabilities, next_states, by_outcome(rewards), ends))

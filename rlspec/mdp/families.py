@@ -65,7 +65,8 @@ def gridworld(
     kinds, is_terminal = (cells[:, None] == list(CELLS)).argmax(axis=1), np.isin(cells, list(TERMINAL_CELLS))
 
     # A move [S,A,turn] has one outcome, or one for each start if it falls. Terminal cells keep one move.
-    entered = _neighbours(cells.reshape(len(rows), -1))[:, (np.arange(4)[:, None] + list(turns)) % 4]
+    directions = [[(action + turn) % 4 for turn in turns] for action in range(4)]
+    entered = _neighbours(cells.reshape(len(rows), -1))[:, directions]
     entered[is_terminal] = states[is_terminal, None, None]
     counts = np.where(cells[entered] == "C", len(starts), 1)
     counts[is_terminal, :, 1:] = 0
@@ -81,7 +82,7 @@ def gridworld(
         is_terminal[entered],
     )
     outcomes = from_columns(4, np.r_[0, counts.sum(axis=2).cumsum()], columns)
-    start = starts[0] if len(starts) == 1 else np.where(cells == "S", share, ZERO).tolist()
+    start = starts[0] if len(starts) == 1 else [share if cell == "S" else ZERO for cell in "".join(rows)]
     return MDP(outcomes, gamma, start, action_names=list(DIRECTIONS), layout=rows)
 
 

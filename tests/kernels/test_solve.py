@@ -1,6 +1,7 @@
 """The solvers' CPU kernel, their plain and sparse paths, and their bounds, against exact arithmetic."""
 
 import math
+from decimal import Decimal
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -127,14 +128,18 @@ def test_the_kernel_agrees_with_plain_torch_across_its_blocks_and_limits(kind, s
         return np.full(shape, -1 if dtype else np.nan, dtype)
 
     monkeypatch.setattr(cpu, "np", SimpleNamespace(empty=poisoned, int64=np.int64, asarray=np.asarray))
-    transitions, rewards = model(kind, size, 2)
-    strided, policy = [x.mT.contiguous().mT for x in (transitions, rewards)], rewards.flip(-1).softmax(-1)
-    found = *impl.policy_iteration(*strided, 0.99), impl.policy_values(*strided, policy, 0.99)
+    arrays = model(kind, size, 2)
+
+    def solved(transitions, rewards):
+        return (
+            impl.policy_iteration(transitions, rewards, 0.99),
+            impl.soft_values(transitions, rewards, 0.99, 0.01, 1e-10),
+            impl.policy_values(transitions, rewards, rewards.flip(-1).softmax(-1), 0.99),
+        )
+
+    found = solved(*(x.mT.contiguous().mT for x in arrays))
     monkeypatch.setattr(operator, "_suits_kernel", lambda *_: False)
-    due = (
-        *impl.policy_iteration(transitions, rewards, 0.99),
-        impl.policy_values(transitions, rewards, policy, 0.99),
-    )
+    due = solved(*arrays)
     torch.testing.assert_close(found, due, rtol=0, atol=1e-9)
 
 
@@ -160,7 +165,7 @@ def test_an_empty_batch_and_an_mdp_without_actions():
 
 def test_the_operators_pass_opcheck():
     transitions, rewards = model("uniform", 5, 2)
-    torch.library.opcheck(torch.ops.rlspec.search.default, (transitions, rewards, 0.9, 1e-6, True))
+    torch.library.opcheck(torch.ops.rlspec.search.default, (transitions, rewards, 0.9, 1e-6, True, 0.0))
     torch.library.opcheck(torch.ops.rlspec.policy_values.default, (transitions, rewards, rewards / 3, 0.9))
 
 
@@ -228,3 +233,14 @@ def test_what_sparse_transitions_cannot_do_is_named():
         impl.optimal_values(transitions[0].to_sparse(), rewards, 0.9, 1e-3)
     with pytest.raises(ValueError, match="must be dense"):
         impl.occupancy_measure(transitions.to_sparse(), rewards, rewards[:, 0], 0.9)
+
+
+@pytest.mark.parametrize(("alpha", "tol"), [(2, 1e-3), (2, 1e-12), (1e-9, 1e-12)])
+def test_soft_values_are_within_their_bound(on_path, alpha, tol):
+    # Two states swap places whatever they do. Each is paid alpha log 2 for two equal actions, and one 1 more.
+    transitions = torch.eye(2, dtype=torch.float64).flip(0)[:, None].repeat(1, 3, 1)
+    rewards = torch.tensor([[1, 1, -math.inf], [0, -math.inf, 0]], dtype=torch.float64)
+    values, bound = impl.soft_values(*on_path(transitions, rewards), 0.75, alpha, tol, return_bound=True)
+    entropy = 4 * Fraction(alpha) * Fraction(Decimal(2).ln())
+    due = entropy + Fraction(16, 7), entropy + Fraction(12, 7)
+    assert max(abs(Fraction(x) - y) for x, y in zip(values.tolist(), due, strict=True)) <= float(bound) <= tol

@@ -23,13 +23,13 @@ def policy_values(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: f
 
 
 def search(
-    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool
+    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
 ) -> tuple[Tensor, ...]:
     (model, paid), states = _flat(transitions, rewards), rewards.shape[:-1]
     outputs = np.empty(states), np.empty(states, np.int64), np.empty((*states[:-1], 4))
     rows = (output.reshape(-1, output.shape[-1]) for output in outputs)
     # One dtype of rewards halves what there is to compile.
-    work = partial(numba_body.search, model, np.asarray(paid, float), gamma, goal, direct, *rows)
+    work = partial(numba_body.search, model, np.asarray(paid, float), gamma, goal, direct, alpha, *rows)
     share_out(work, len(model), model.size // ENTRIES_PER_THREAD)
     return tuple(map(torch.from_numpy, outputs))
 

@@ -5,6 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+# Products of small matrices are slow, and of large ones spare a copy of the model.
+MAX_STATES_MIXED_BY_ELEMENT = 32
+
 
 def is_sparse(transitions: Tensor) -> bool:
     return transitions.layout is not torch.strided
@@ -15,7 +18,7 @@ def prepared(transitions: Tensor, dtype: torch.dtype) -> Tensor:
     if not is_sparse(transitions):
         return transitions.to(dtype).contiguous()
     if transitions.ndim == 3:
-        entries = transitions.to_sparse_coo().coalesce()
+        entries = transitions.to_sparse(layout=torch.sparse_coo).coalesce()
         (state, action, reached), (n_states, n_actions, _) = entries.indices(), entries.shape
         return from_entries(
             state * n_actions + action, reached, entries.values().to(dtype), n_states * n_actions, n_states
@@ -54,9 +57,11 @@ def q_values(model: Tensor, rewards: Tensor, values: Tensor, gamma: float) -> Te
 def chain_of(model: Tensor, policy: Tensor) -> Tensor:
     """The transitions [..., S, S] under `policy` [..., S, A]."""
     if not is_sparse(model):
+        if model.shape[-1] <= MAX_STATES_MIXED_BY_ELEMENT:
+            return (policy[..., None] * model).sum(-2)
         dtype = torch.promote_types(policy.dtype, model.dtype)
         return (policy.to(dtype)[..., None, :] @ model.to(dtype))[..., 0, :]
-    entries, (n_states, n_actions) = model.to_sparse_coo().coalesce(), policy.shape
+    entries, (n_states, n_actions) = model.to_sparse(layout=torch.sparse_coo).coalesce(), policy.shape
     pairs, reached = entries.indices()
     return from_entries(
         pairs // n_actions, reached, entries.values() * policy.flatten()[pairs], n_states, n_states

@@ -1,7 +1,7 @@
 """Dense MDPs on the CPU, in float64, each solved from start to end while it is in the cache."""
 
 # Numba's decorators have no static types.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import numpy as np
 from numba import njit
@@ -32,7 +32,7 @@ def policy_values(transitions, rewards, policy, gamma, values, first, last):
 
 
 @_entry
-def search(transitions, rewards, gamma, goal, direct, values, policy, measures, first, last):
+def search(transitions, rewards, gamma, goal, direct, alpha, values, policy, measures, first, last):
     """`plain.search`, except that an MDP too large for `eliminate` is left as it is when it needs a solve."""
     n_pairs, size = transitions.shape[1:]
     room = n_pairs * size // MIN_SPARSITY if size >= MIN_LISTED_STATES else 0
@@ -43,7 +43,7 @@ def search(transitions, rewards, gamma, goal, direct, values, policy, measures, 
     for mdp in range(first, last):
         model = transitions[mdp], *entries
         measures[mdp, 0], measures[mdp, 1], measures[mdp, 2], measures[mdp, 3] = _search(
-            model, rewards[mdp], gamma, goal, direct, values[mdp], by_pair, by_state, system
+            model, rewards[mdp], gamma, goal, direct, alpha, values[mdp], by_pair, by_state, system
         )
         for state in range(size):
             policy[mdp, state] = np.int64(by_state[0][state]) - state * (n_pairs // size)
@@ -57,20 +57,28 @@ def _room_for_system(size):
 
 @inner
 def _evaluate(transitions, rewards, policy, gamma, values, system, first, last):
-    n_actions = rewards.shape[1] // len(system)
     for mdp in range(first, last):
-        for state in range(len(system)):
-            pair, paid = state * n_actions, 0.0
-            weights = policy[mdp, pair : pair + n_actions]
-            set_row(system, state, transitions[mdp], pair, weights, -gamma)
-            for action in range(n_actions):
-                paid += np.float64(weights[action]) * rewards[mdp, pair + action]
-            values[mdp, state] = paid
+        _set_system(system, transitions[mdp], rewards[mdp], policy[mdp], gamma, 0.0, values[mdp])
         eliminate(system, values[mdp])
 
 
 @inner
-def _search(model, rewards, gamma, goal, direct, values, by_pair, by_state, system):
+def _set_system(system, matrix, rewards, policy, gamma, alpha, paid):
+    """The equations of a policy's values. If alpha > 0, it is paid alpha times its entropy too."""
+    n_actions = len(rewards) // len(system)
+    for state in range(len(system)):
+        first, total = state * n_actions, 0.0
+        set_row(system, state, matrix, first, policy[first : first + n_actions], -gamma)
+        for pair in range(first, first + n_actions):
+            if not alpha:
+                total += np.float64(policy[pair]) * rewards[pair]
+            elif policy[pair]:
+                total += policy[pair] * (rewards[pair] - alpha * np.log(policy[pair]))
+        paid[state] = total
+
+
+@inner
+def _search(model, rewards, gamma, goal, direct, alpha, values, by_pair, by_state, system):
     """Returns the measures that `plain.Found` lists."""
     (pairs, masses, q), (chosen, best, record), size = by_pair, by_state, len(values)
     list_entries(model)
@@ -87,9 +95,13 @@ def _search(model, rewards, gamma, goal, direct, values, by_pair, by_state, syst
     while True:
         back_up(model, rewards, gamma, values, pairs, q)
         residual, largest = _choose(q, values, chosen, best)
-        enough = max(goal, FLOOR * largest)
+        if alpha and residual < np.inf:
+            residual = _soften(q, values, best, alpha)
+        enough = max(goal, FLOOR * (largest + alpha))
         rounds, idle, least = rounds + 1, 0 if residual < least else idle + 1, min(least, residual)
-        is_slow = direct and rounds > worth and residual * (residual / last) ** (worth + 1) > enough
+        is_slow = alpha > 0 or (
+            direct and rounds > worth and residual * (residual / last) ** (worth + 1) > enough
+        )
         if (
             not (gamma * mass < 1 and enough < residual < np.inf)
             or (not _raises(record, values) if solved else idle > size + 1 / (1 - gamma))
@@ -97,7 +109,10 @@ def _search(model, rewards, gamma, goal, direct, values, by_pair, by_state, syst
         ):
             return residual, largest, mass, float(terms)
         last, solved = residual, solved or is_slow
-        if solved:
+        if alpha:
+            _set_system(system, model[0], rewards, q, gamma, alpha, values)
+            eliminate(system, values)
+        elif solved:
             for state in range(size):
                 set_row(system, state, model[0], np.int64(chosen[state]), (1.0,), -gamma)
                 values[state] = rewards[chosen[state]]
@@ -121,6 +136,21 @@ def _choose(q, values, chosen, best):
         best[state], chosen[state] = top, choice
         residual, largest = max(residual, abs(top - value)), max(largest, abs(value))
     return np.nan if is_nan else residual, largest
+
+
+@inner
+def _soften(q, values, best, alpha):
+    """Turn `q`, whose maxima are `best`, into its softmax policy. Returns the soft backup's residual."""
+    n_actions, residual = len(q) // len(values), 0.0
+    for state in range(len(values)):
+        pairs, total = range(state * n_actions, (state + 1) * n_actions), 0.0
+        for pair in pairs:
+            q[pair] = np.exp((q[pair] - best[state]) / alpha)
+            total += q[pair]
+        for pair in pairs:
+            q[pair] /= total
+        residual = max(residual, abs(best[state] + alpha * np.log(total) - values[state]))
+    return residual
 
 
 @inner

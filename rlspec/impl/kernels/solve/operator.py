@@ -1,5 +1,8 @@
 """The operators `rlspec::policy_values` and `rlspec::search`, and the choice between them and plain torch."""
 
+# torch.library has no static types.
+# mypy: disable-error-code="no-untyped-call, untyped-decorator"
+
 import torch
 from torch import Tensor
 
@@ -11,7 +14,7 @@ from rlspec.impl.precision import widened
 _LIBRARY = torch.library.Library("rlspec", "FRAGMENT")
 _LIBRARY.define("policy_values(Tensor transitions, Tensor rewards, Tensor policy, float gamma) -> Tensor")
 _LIBRARY.define(
-    "search(Tensor transitions, Tensor rewards, float gamma, float goal, bool direct) "
+    "search(Tensor transitions, Tensor rewards, float gamma, float goal, bool direct, float alpha) "
     "-> (Tensor, Tensor, Tensor)"
 )
 
@@ -42,10 +45,10 @@ def search(
     transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
 ) -> Found:
     """See `plain.search`. Sparse transitions come prepared."""
-    stalled = None
-    if not alpha and _suits_kernel(transitions, rewards):
-        found = Found(*torch.ops.rlspec.search.default(transitions, rewards, gamma, goal, direct))
-        if not direct or transitions.shape[-1] <= MAX_KERNEL_SOLVE:
+    stalled, is_small = None, transitions.shape[-1] <= MAX_KERNEL_SOLVE
+    if (is_small or not alpha) and _suits_kernel(transitions, rewards):
+        found = Found(*torch.ops.rlspec.search.default(transitions, rewards, gamma, goal, direct, alpha))
+        if is_small or not direct:
             return found
         residual, size, _, _ = found.measures.unbind(-1)
         if not (residual > (NEAR_FLOOR * size).clamp(min=goal)).any():
@@ -75,11 +78,11 @@ def _policy_values_on_cpu(transitions: Tensor, rewards: Tensor, policy: Tensor, 
 
 @torch.library.impl(_LIBRARY, "search", "CPU")
 def _search_on_cpu(
-    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool
+    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
 ) -> tuple[Tensor, ...]:
     from rlspec.impl.kernels.solve import cpu
 
-    return cpu.search(transitions, rewards, gamma, goal, direct)
+    return cpu.search(transitions, rewards, gamma, goal, direct, alpha)
 
 
 @torch.library.register_fake("rlspec::policy_values", lib=_LIBRARY)
@@ -89,7 +92,7 @@ def _values_like(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: fl
 
 @torch.library.register_fake("rlspec::search", lib=_LIBRARY)
 def _found_like(
-    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool
+    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
 ) -> tuple[Tensor, ...]:
     values = rewards.new_empty(rewards.shape[:-1], dtype=torch.float64)
     return values, torch.empty_like(values, dtype=torch.int64), values.new_empty((*rewards.shape[:-2], 4))

@@ -1,4 +1,4 @@
-"""The search for optimal values in plain torch: for CUDA, and for large, sparse or soft MDPs.
+"""The search for optimal values in plain torch: for CUDA, and for sparse or large MDPs.
 
 Each round is one backup and one look from the host, and then a step towards the values of its policy: sweeps
 while they converge fast, and linear solves from then on, if they are allowed.
