@@ -220,7 +220,8 @@ def test_returns(race, device, size, layout, name, monkeypatch):
         moved -= data.next_values.nbytes  # It needs them only where an episode or a row is cut.
 
     def bandwidth(seconds):
-        return f"[{moved / seconds / 1e9:.0f} GB/s, {moved / seconds / copy_bandwidth(device, moved):.0%} of a copy]"
+        speed = moved / seconds
+        return f"[{speed / 1e9:.0f} GB/s, {speed / copy_bandwidth(device, moved):.0%} of a copy]"
 
     peers = peers_of(name, data)
     race(
