@@ -1,7 +1,7 @@
 """Distributions of returns, as probabilities on fixed atoms or as quantiles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
@@ -44,8 +44,13 @@ def categorical_projection(
 
 
 @nx.exact
-def categorical_cross_entropy(logits: Matrix, target_probs: Matrix) -> Number:
+def categorical_cross_entropy(logits: Matrix, target_probs: Matrix, log_guard: str = "none") -> Number:
     rows = zip(logits, target_probs, strict=True)
+    if log_guard != "none":
+        guard: Callable[[Number], Number] = (
+            (lambda p: p + 1e-8) if log_guard == "added" else (lambda p: nx.clip(p, 1e-5, 1 - 1e-5))
+        )
+        return nx.mean(-nx.dot(target, [nx.log(guard(p)) for p in nx.softmax(row)]) for row, target in rows)
     return nx.mean(nx.total(target) * nx.logsumexp(row) - nx.dot(target, row) for row, target in rows)
 
 

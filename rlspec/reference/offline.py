@@ -7,6 +7,7 @@ from itertools import compress
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference.dynamic_programming import Transitions, policy_values, q_values
+from rlspec.reference.q_learning import mean_cost
 
 __all__ = [
     "awr_loss",
@@ -68,9 +69,16 @@ def _targets(rewards: Vector, next_values: Vector, terminated: Ends, gamma: Numb
 
 
 @nx.exact
-def iql_q_loss(q: Vector, rewards: Vector, next_values: Vector, terminated: Ends, gamma: Number) -> Number:
+def iql_q_loss(
+    q: Vector,
+    rewards: Vector,
+    next_values: Vector,
+    terminated: Ends,
+    gamma: Number,
+    distance: str = "squared",
+) -> Number:
     errors = nx.each(lambda x, target: x - target, q, _targets(rewards, next_values, terminated, gamma))
-    return nx.dot(errors, errors) / len(errors)
+    return mean_cost(errors, distance)
 
 
 @nx.exact

@@ -5,6 +5,7 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference.matrices import bare, midpoints
+from rlspec.reference.q_learning import huber
 
 __all__ = [
     "adaptive_kl_coefficient",
@@ -123,11 +124,17 @@ def ppo_dual_clip_loss(
 
 @nx.exact
 def ppo_value_clip_loss(
-    values: Vector, old_values: Vector, returns: Vector, clip: Number, pessimistic: bool = True
+    values: Vector,
+    old_values: Vector,
+    returns: Vector,
+    clip: Number,
+    pessimistic: bool = True,
+    distance: str = "squared",
 ) -> Number:
     def term(value: Number, old: Number, target: Number) -> Number:
         error, clipped = value - target, old + nx.clip(value - old, -clip, clip) - target
-        return nx.maximum(error**2, clipped**2) if pessimistic else clipped**2
+        costs = [x**2 if distance == "squared" else huber(x, nx.constant(1)) for x in (error, clipped)]
+        return nx.maximum(*costs) if pessimistic else costs[1]
 
     return nx.mean(nx.each(term, values, old_values, returns))
 

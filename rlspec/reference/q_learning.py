@@ -69,9 +69,15 @@ def masked_double_q_target(
 
 
 @nx.exact
-def td_loss(q: Matrix, actions: Vector, targets: Vector) -> Number:
+def td_loss(q: Matrix, actions: Vector, targets: Vector, distance: str = "squared") -> Number:
     errors = [row[action] - target for row, action, target in zip(q, actions, targets, strict=True)]
-    return nx.dot(errors, errors) / len(errors)
+    return mean_cost(errors, distance)
+
+
+def mean_cost(errors: Vector, distance: str) -> Number:
+    if distance == "squared":
+        return nx.dot(errors, errors) / len(errors)
+    return nx.mean(huber(error, nx.constant(1)) for error in errors)
 
 
 def huber(error: Number, delta: Number) -> Number:

@@ -39,10 +39,6 @@ REDUCTION = Convention(
 )
 # For a squared loss.
 HALVED = Convention("halved", {False: "no factor 1/2", True: "a factor 1/2, as in optax.l2_loss"}, _halved)
-# For a Huber loss with a threshold of its own.
-SMOOTH_L1 = Convention(
-    "smooth_l1", {False: "Huber's own scale", True: "divided by the threshold, as in smooth_l1_loss and IQN"}
-)
 # The registry gives this to every operator that holds some float inputs constant.
 DETACH = Convention(
     "detach",

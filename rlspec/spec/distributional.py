@@ -11,15 +11,15 @@ from rlspec.arithmetic import Matrix, Number, Vector
 from rlspec.reference import distributional as reference
 from rlspec.spec.batches import ENDING
 from rlspec.spec.choices import indistinguishable, tied_for_best
-from rlspec.spec.conventions import REDUCTION, SMOOTH_L1
+from rlspec.spec.conventions import REDUCTION
 from rlspec.spec.domains import Real, Simplex
 from rlspec.spec.faults import distributional as faults
 from rlspec.spec.floats import NumpyArray
 from rlspec.spec.hyperparameters import GAMMA, Interval, positive
 from rlspec.spec.laws import distributional as laws
-from rlspec.spec.q_learning.targets import huber
 from rlspec.spec.record import Array, Axis, Convention, Inputs
 from rlspec.spec.registry import operator
+from rlspec.spec.regression import SMOOTH_L1, huber
 
 __all__ = [
     "categorical_cross_entropy",
@@ -139,7 +139,7 @@ def projected(masses: Vector, points: Vector, v_min: Number, v_max: Number) -> V
     outputs={"projected": "B N"},
     reference=reference.categorical_projection,
     equation="m_i = sum_j p_j (1 - |clip(r + discount z_j, v_min, v_max) - z_i| / dz)+,  z_i = v_min + i dz",
-    source="Bellemare et al. 2017 (reconstructed)",
+    source="Bellemare et al. 2017 (C51), as rlax 0.1.9 and Tianshou 2.1.0 compute it",
     axes=_ATOMS,
     constraints=(support_has_width,),
     corners=(
@@ -155,7 +155,11 @@ def projected(masses: Vector, points: Vector, v_min: Number, v_max: Number) -> V
 def categorical_projection(
     probs: Matrix, rewards: Vector, discounts: Vector, v_min: Number, v_max: Number
 ) -> Matrix:
-    """C51's target: reward + discount Z, put back on Z's atoms. The discount is 0 at a termination."""
+    """C51's target: reward + discount Z, put back on Z's N atoms, evenly spaced from v_min to v_max.
+
+    `probs` is the next distribution of the chosen action. A discount is gamma^n, or 0 at a termination.
+    Returns beyond the support go to its ends.
+    """
     support = atoms(len(probs[0]), v_min, v_max)
     return [
         projected(row, [reward + discount * z for z in support], v_min, v_max)
@@ -168,16 +172,34 @@ def categorical_projection(
     outputs={"loss": ""},
     reference=reference.categorical_cross_entropy,
     equation="loss = mean over rows of -sum_i m_i log softmax(logits)_i",
-    source="Bellemare et al. 2017 (reconstructed)",
+    source="Bellemare et al. 2017 (C51), as rlax 0.1.9 computes it",
     axes=_ATOMS,
-    conventions=(REDUCTION,),
+    conventions=(
+        REDUCTION,
+        Convention(
+            "log_guard",
+            {
+                "none": "the exact logarithm",
+                "added": "log(p + 1e-8), as in Tianshou: little gradient below that",
+                "clamped": "p held to [1e-5, 1 - 1e-5], as in CleanRL: no gradient beyond that",
+            },
+        ),
+    ),
     laws=laws.CATEGORICAL_CROSS_ENTROPY,
     faults=faults.CATEGORICAL_CROSS_ENTROPY,
 )
-def categorical_cross_entropy(logits: Matrix, target_probs: Matrix) -> Number:
-    """C51's loss, on the logits of the action taken."""
-    rows = zip(logits, map(nx.logsumexp, logits), target_probs, strict=True)
-    return nx.mean(-nx.dot(target, [x - normaliser for x in row]) for row, normaliser, target in rows)
+def categorical_cross_entropy(logits: Matrix, target_probs: Matrix, log_guard: str = "none") -> Number:
+    """C51's loss, on the logits of the action taken. `target_probs` is the projected target m."""
+
+    def log_probs(row: Vector) -> Vector:
+        if log_guard == "none":
+            normaliser = nx.logsumexp(row)
+            return [x - normaliser for x in row]
+        return [
+            nx.log(p + 1e-8 if log_guard == "added" else nx.clip(p, 1e-5, 1 - 1e-5)) for p in nx.softmax(row)
+        ]
+
+    return -nx.mean(map(nx.dot, target_probs, map(log_probs, logits)))
 
 
 @operator(
@@ -210,7 +232,10 @@ def categorical_cross_entropy(logits: Matrix, target_probs: Matrix) -> Number:
 def quantile_huber_loss(
     quantiles: Matrix, targets: Matrix, kappa: Number, summed: str = "quantiles", smooth_l1: bool = False
 ) -> Number:
-    """QR-DQN's loss of N quantiles, at the midpoint levels, against M samples of the target."""
+    """QR-DQN's loss of N quantiles, at the midpoint levels, against M samples of the target.
+
+    huber(u) is u^2 / 2 if |u| <= kappa, else kappa (|u| - kappa / 2). Neither array need be sorted.
+    """
     over_quantiles = nx.total if summed == "quantiles" else nx.mean
     over_targets = nx.total if summed == "targets" else nx.mean
     levels = [(i + nx.constant(0.5)) / len(quantiles[0]) for i in range(len(quantiles[0]))]
@@ -230,7 +255,7 @@ def quantile_huber_loss(
     reference=reference.quantile_target,
     predicate=shifts_one_greedy_action,
     equation="y_j = r + gamma (1 - terminated) q_j(s', a*),  a* = argmax_a mean_j q_j(s', a)",
-    source="Dabney et al. 2018 (QR-DQN; reconstructed)",
+    source="Dabney et al. 2018 (QR-DQN), as rlax 0.1.9 and sb3-contrib 2.9.2 compute it",
     axes={"B": Axis("row", (7, 130), 1030), "N": Axis("quantile", (9, 200), 1030)},
     corners=(tied_means,),
     laws=laws.QUANTILE_TARGET,

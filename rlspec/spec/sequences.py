@@ -70,7 +70,7 @@ def _where(mask: Flags) -> list[tuple[int, int]]:
     **_masked("values", needs=(one_token_counts,)),
 )
 def masked_mean(values: Matrix, mask: Flags) -> Number:
-    """The mean of all counted entries of the batch."""
+    """The mean of all counted entries of the batch: those where `mask` is true."""
     return nx.total(values[b][t] for b, t in _where(mask)) / len(_where(mask))
 
 
@@ -244,7 +244,7 @@ def kl_estimate(log_probs: Matrix, ref_log_probs: Matrix, mask: Flags, estimator
 def aggregate_loss(
     losses: Matrix, mask: Flags, aggregation: str = "sequence_mean", empty_rows: str = "skipped"
 ) -> Number:
-    """One loss from the losses of tokens."""
+    """One loss from the losses of the tokens where `mask` is true. A row is one sequence."""
     rows = [b for b in range(len(mask)) if any(mask[b]) or empty_rows == "counted"]
     sums = {b: nx.total(x for x, kept in zip(losses[b], mask[b], strict=True) if kept) for b in rows}
     return {

@@ -33,7 +33,10 @@ _TABLE_AXES = {**FEW_ROWS, "S": Axis("state", (7, 17), 70), "A": Axis("action", 
     provable=True,
 )
 def storm_step(estimate: Matrix, new_grad: Matrix, old_grad: Matrix, nu: Number) -> Any:
-    """STORM's next gradient estimate. Both gradients are on one sample, at the new and at the old iterate."""
+    """STORM's next gradient estimate d', from the last one, d = `estimate`.
+
+    Both gradients are on one sample, at the new and at the old iterate.
+    """
     return nx.each(lambda d, new, old: new + (1 - nu) * (d - old), estimate, new_grad, old_grad)
 
 

@@ -1,7 +1,4 @@
-"""Optimality tightening, and long-horizon Q-learning (LQL).
-
-G(a, b) is the sum of gamma^(t-a) rewards[t] for a <= t < b.
-"""
+"""Optimality tightening, and long-horizon Q-learning (LQL)."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -107,7 +104,8 @@ def lql_loss(
 
     A pair i < j is valid if no episode ends at steps i to j-1. With v = next_values:
     lower(i,j) = G(i,j+1) + gamma^(j+1-i) (1 - terminated[j]) v[j] - q[i], td(t) = lower(t,t), and
-    upper(i,j) = G(i+1,j) + gamma^(j-i-1) q[j] - v[i]. Satisfied pairs count in the means.
+    upper(i,j) = G(i+1,j) + gamma^(j-i-1) q[j] - v[i]. Satisfied pairs count in the means, and a mean of no
+    pairs is 0. G(a,b) is the sum of gamma^(t-a) rewards[t] for a <= t < b.
     """
     return _lql([[row] for row in q], next_values, rewards, terminated, truncated, gamma, hinge_weight, 1)
 
@@ -168,7 +166,8 @@ def lql_chunked_loss(
     I-th: `rewards.unflatten(-1, (N, -1))`. q[i] sits at step t_i = i K, and v[i] follows step t_i + C - 1.
     With end = t_j + C, lower(i,j) = G(t_i,end) + gamma^(end-t_i) (1 - terminated[end-1]) v[j] - q[i] is valid
     if no episode ends at steps t_i to end-2, and td(i) = lower(i,i). upper(i,j) = G(t_i+C,t_j) +
-    gamma^(t_j-t_i-C) q[j] - v[i] is valid if none ends at steps t_i+C-1 to end-2.
+    gamma^(t_j-t_i-C) q[j] - v[i] is valid if none ends at steps t_i+C-1 to end-2. G and v are as in
+    `lql_loss`.
     """
     paid, over, cut = ([list(chain(*row)) for row in rows] for rows in (rewards, terminated, truncated))
     return _lql(q, next_values, paid, over, cut, gamma, hinge_weight, int(chunk_size))
@@ -204,6 +203,7 @@ def tightening_bounds(
 
     `q_target` is the target network's value of the logged action, and `next_values` its greatest value in
     the state reached. Where there is no such step the bounds are -inf and +inf.
+    G(a,b) is the sum of gamma^(t-a) rewards[t] for a <= t < b.
     """
     after, ended, steps = bootstraps(next_values, terminated), either(terminated, truncated), len(rewards[0])
 
@@ -284,7 +284,11 @@ def tightening_loss(
     faults=faults.BEST_OF_N,
 )
 def best_of_n(q: Sequence[Matrix], q_target: Sequence[Matrix], ensemble: str = "mean") -> Vector:
-    """The target critics' value of the candidate, of N actions, that the online critics' mean prefers."""
+    """The target critics' value of the candidate, of N actions, that the online critics' mean prefers.
+
+    Where means tie, or differ only by rounding, any of those candidates' values is accepted, and so is any
+    value between them.
+    """
 
     def value(online: Matrix, target: Matrix) -> Number:
         best = max(range(len(online[0])), key=lambda n: nx.mean(critic[n] for critic in online))

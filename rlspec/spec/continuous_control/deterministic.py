@@ -22,7 +22,6 @@ __all__ = ["ddpg_actor_loss", "ddpg_target", "exploration_action", "td3_target",
 TWIN_CRITICS = {"rewards": Array("B"), "next_q1": Array("B"), "next_q2": Array("B")}
 
 _DDPG = "Lillicrap et al. 2016 (DDPG), as stated in Spinning Up"
-_TD3 = "Fujimoto et al. 2018 (TD3), as stated in Spinning Up"
 _NOISY = {"actions": Array("B D"), "noise": Array("B D")}
 _RANGE = {
     "low": Interval(-math.inf, math.inf, typical=-0.75, simplest=-1),
@@ -112,7 +111,7 @@ def exploration_action(
     outputs={"target_actions": "B D"},
     reference=reference.td3_target_action,
     equation="clip(actions + clip(noise, -noise_clip, noise_clip), low, high)",
-    source=_TD3,
+    source="Fujimoto et al. 2018 (TD3), authors' code",
     constraints=(low_is_below_high,),
     corners=(actions_in_range, noise_at_its_bounds),
     conventions=(_NOISE_UNIT,),
@@ -136,7 +135,7 @@ def td3_target_action(
     outputs={"targets": "B"},
     reference=reference.td3_target,
     equation="y = rewards + gamma (1 - terminated) min(next_q1, next_q2)",
-    source=_TD3,
+    source="Fujimoto et al. 2018 (TD3), authors' code",
     laws=laws.TD3_TARGET,
     faults=faults.TD3_TARGET,
 )

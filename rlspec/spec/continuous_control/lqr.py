@@ -118,7 +118,10 @@ def lqr_policy_value(
 def lqr_riccati(
     dynamics: Matrix, control: Matrix, state_cost: Matrix, action_cost: Matrix, gamma: Number
 ) -> tuple[Matrix, Matrix]:
-    """The positive definite P with V*(s) = -s^T P s, and the gain K of the best policy a = -K s."""
+    """The positive definite P with V*(s) = -s^T P s, and the gain K of the best policy a = -K s.
+
+    A, B, Q and R are `dynamics`, `control`, `state_cost` and `action_cost`, as in `lqr_policy_value`.
+    """
     a, b, q, r = map(table, (dynamics, control, state_cost, action_cost))
     # The root has no closed form. This is the right-hand side at the reference's P, so that the two
     # layers agree only if that P solves the equation.

@@ -91,7 +91,10 @@ def narrow_samples(mean: NumpyArray, rng: Generator) -> dict[str, Any]:
 def tanh_gaussian_log_prob(
     pre_tanh: Matrix, mean: Matrix, log_std: Matrix, squash_epsilon: Number = 0
 ) -> Vector:
-    """The log-density of the action tanh(pre_tanh), in (-1, 1), under a squashed diagonal Gaussian."""
+    """The log-density of the action tanh(pre_tanh), in (-1, 1), under a squashed diagonal Gaussian.
+
+    It has no term for rescaling the action to other bounds, and `log_std` is not clamped.
+    """
 
     def log_slope(u: Number) -> Number:
         cosh = (nx.exp(u) + nx.exp(-u)) / 2  # 1 - tanh^2 = 1 / cosh^2
@@ -135,7 +138,10 @@ def sac_target(
     faults=faults.SAC_ACTOR_LOSS,
 )
 def sac_actor_loss(log_probs: Vector, q1: Vector, q2: Vector, alpha: Number) -> Number:
-    """The actor's loss at reparameterised actions, through which the critics' values carry gradient."""
+    """The actor's loss at reparameterised actions, through which the critics' values carry gradient.
+
+    Where the critics tie, the gradient may go to either, or be shared.
+    """
     return nx.mean(nx.each(lambda log_prob, a, b: alpha * log_prob - min(a, b), log_probs, q1, q2))
 
 
@@ -166,7 +172,7 @@ def sac_discrete_actor_loss(logits: Matrix, q1: Matrix, q2: Matrix, alpha: Numbe
     outputs={"loss": ""},
     reference=reference.sac_temperature_loss,
     equation="loss = -mean alpha (log_probs + target_entropy),  alpha = exp(log_alpha)",
-    source="Haarnoja et al. 2019 (reconstructed)",
+    source="Haarnoja et al. 2019, as CleanRL computes it",
     conventions=(
         REDUCTION,
         Convention(
@@ -181,7 +187,10 @@ def sac_discrete_actor_loss(logits: Matrix, q1: Matrix, q2: Matrix, alpha: Numbe
 def sac_temperature_loss(
     log_alpha: Vector, log_probs: Vector, target_entropy: Number, multiplier: str = "alpha"
 ) -> Number:
-    """The loss that steers the entropy to its target. `log_alpha` is given for each sample."""
+    """The loss that steers the entropy to its target.
+
+    `log_alpha` is given for each sample: a function of one log_alpha must broadcast it.
+    """
     return -nx.mean(
         (nx.exp(x) if multiplier == "alpha" else x) * (log_prob + target_entropy)
         for x, log_prob in zip(log_alpha, log_probs, strict=True)

@@ -147,7 +147,7 @@ def value_iteration(
     outputs={"values": "S", "policy": "S"},
     reference=reference.policy_iteration,
     equation="evaluate the policy, switch to better actions, and repeat until there are none",
-    source="Howard 1960 (reconstructed)",
+    source="Howard 1960, as QuantEcon 0.11.4 computes it",
     predicate=_is_not_a_solution,
     corners=(*MODEL_CORNERS, patience_pays),
     axes=SMALL_MODELS,

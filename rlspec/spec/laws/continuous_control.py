@@ -72,11 +72,15 @@ def never_exceeds_either_critics_target(
         yield at_most(clipped, reference.ddpg_target(rewards, next_q, terminated, gamma))
 
 
-def is_stationary_at_the_riccati_gain(draw: Draw) -> Relations:
-    """With the optimal critic of a linear-quadratic system, its gradient in the optimal gain is zero."""
-    lqr = _drawn_regulator(draw, optimal=True)
-    gain = table([variables(list(lqr.gain[0]))])
-    yield equal(gradient(reference.ddpg_actor_loss([lqr.q(s, -gain @ s) for s in table(draw(3, 2))]), 2), 0)
+def is_least_at_the_riccati_gain(draw: Draw) -> Relations:
+    """With the optimal critic of a linear-quadratic system, it is least, and flat, at the optimal gain."""
+    lqr, states = _drawn_regulator(draw, optimal=True), table(draw(3, 2))
+
+    def loss(gain: Table) -> Number:
+        return reference.ddpg_actor_loss([lqr.q(s, -gain @ s) for s in states])
+
+    yield equal(gradient(loss(table([variables(list(lqr.gain[0]))])), 2), 0)
+    yield at_most(loss(lqr.gain), loss(lqr.gain + table(draw(1, 2))))
 
 
 def moves_with_the_range(inputs: dict[str, Any], draw: Draw) -> Relations:
@@ -153,15 +157,20 @@ def is_td3_at_zero_temperature(inputs: dict[str, Any]) -> Relations:
     yield equal(reference.sac_target(**inputs | {"alpha": 0}), reference.td3_target(**shared))
 
 
-def is_stationary_at_the_boltzmann_policy(draw: Draw) -> Relations:
-    """For Q = -c (a - m)^2, the expected gradient is zero at the Gaussian with density exp(Q / alpha)."""
+def is_least_at_the_boltzmann_policy(draw: Draw) -> Relations:
+    """For Q = -c (a - m)^2, its expectation is least, and flat, at the Gaussian density exp(Q / alpha)."""
     peak, curvature, alpha = (abs(x) + 1 for x in draw(3))
-    mean, log_std = variables([peak, nx.log(alpha / (2 * curvature)) / 2])
-    # The loss is quadratic in the noise, so its mean over -1 and 1 is its expectation.
-    actions = [mean + noise * nx.exp(log_std) for noise in (-1, 1)]
-    log_probs = gaussian_log_prob([[a] for a in actions], [[mean]] * 2, [[log_std]] * 2)
-    q = [-curvature * (a - peak) ** 2 for a in actions]
-    yield equal(gradient(reference.sac_actor_loss(log_probs, q, q, alpha), 2), 0)
+
+    def loss(mean: Number, log_std: Number) -> Number:
+        # The loss is quadratic in the noise, so its mean over -1 and 1 is its expectation.
+        actions = [mean + noise * nx.exp(log_std) for noise in (-1, 1)]
+        log_probs = gaussian_log_prob([[a] for a in actions], [[mean]] * 2, [[log_std]] * 2)
+        q = [-curvature * (a - peak) ** 2 for a in actions]
+        return reference.sac_actor_loss(log_probs, q, q, alpha)
+
+    best = [peak, nx.log(alpha / (2 * curvature)) / 2]
+    yield equal(gradient(loss(*variables(best)), 2), 0)
+    yield at_most(loss(*best), loss(*draw(2)))
 
 
 def is_least_at_the_softmax_of_q(logits: Matrix, q1: Matrix, q2: Matrix, alpha: Number) -> Relations:
@@ -212,13 +221,13 @@ def no_action_does_better(inputs: dict[str, Any], draw: Draw) -> Relations:
 
 
 DDPG_TARGET = (fixes_the_q_of_a_regulator,)
-DDPG_ACTOR_LOSS = (is_stationary_at_the_riccati_gain,)
+DDPG_ACTOR_LOSS = (is_least_at_the_riccati_gain,)
 EXPLORATION_ACTION = (moves_with_the_range,)
 TD3_TARGET_ACTION = (stays_in_range_and_near_the_action,)
 TD3_TARGET = (fixes_the_same_q_if_one_critic_overestimates, never_exceeds_either_critics_target)
 TANH_GAUSSIAN_LOG_PROB = (integrates_to_one, is_symmetric_and_denser)
 SAC_TARGET = (fixes_the_soft_q, is_td3_at_zero_temperature)
-SAC_ACTOR_LOSS = (is_stationary_at_the_boltzmann_policy,)
+SAC_ACTOR_LOSS = (is_least_at_the_boltzmann_policy,)
 SAC_DISCRETE_ACTOR_LOSS = (is_least_at_the_softmax_of_q,)
 SAC_TEMPERATURE_LOSS = (steers_the_entropy_to_its_target, vanishes_at_the_target)
 LQR_POLICY_VALUE = (is_the_return_of_a_rollout,)

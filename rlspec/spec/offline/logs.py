@@ -127,7 +127,7 @@ def weights_stay_finite(log_ratios: NumpyArray) -> dict[str, Any]:
     outputs={"value": ""},
     reference=reference.importance_sampling_value,
     equation="value = mean_b sum_t gamma^t exp(log_ratios[b,0] + ... + log_ratios[b,t]) rewards[b,t]",
-    source="Precup et al. 2000 (reconstructed)",
+    source="Precup et al. 2000, as SCOPE-RL computes it",
     constraints=(weights_stay_finite,),
     conventions=(REDUCTION,),
     laws=laws.IMPORTANCE_SAMPLING_VALUE,

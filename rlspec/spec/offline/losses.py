@@ -17,6 +17,7 @@ from rlspec.spec.hyperparameters import Interval, not_negative, positive
 from rlspec.spec.laws.offline import losses as laws
 from rlspec.spec.record import Array, Convention
 from rlspec.spec.registry import operator
+from rlspec.spec.regression import DISTANCE, error_cost
 
 __all__ = [
     "awr_loss",
@@ -93,15 +94,24 @@ def iql_value_loss(values: Vector, q1: Vector, q2: Vector, tau: Number) -> Numbe
     reference=reference.iql_q_loss,
     equation="loss = mean (rewards + gamma (1 - terminated) next_values - q)^2",
     source="Kostrikov et al. 2022 (IQL), authors' code",
-    conventions=(REDUCTION, HALVED),
+    conventions=(REDUCTION, HALVED, DISTANCE),
     laws=laws.IQL_Q_LOSS,
     faults=faults.IQL_Q_LOSS,
     provable=True,
 )
-def iql_q_loss(q: Vector, rewards: Vector, next_values: Vector, terminated: Ends, gamma: Number) -> Number:
+def iql_q_loss(
+    q: Vector,
+    rewards: Vector,
+    next_values: Vector,
+    terminated: Ends,
+    gamma: Number,
+    distance: str = "squared",
+) -> Number:
     """IQL's loss for one critic. It bootstraps from V, so no action outside the log is ever scored."""
     steps = zip(q, rewards, next_values, terminated, strict=True)
-    return nx.mean((reward + gamma * (1 - over) * value - x) ** 2 for x, reward, value, over in steps)
+    return nx.mean(
+        error_cost(reward + gamma * (1 - over) * value - x, distance) for x, reward, value, over in steps
+    )
 
 
 def near_the_cap(advantages: NumpyArray, temperature: float, max_weight: float) -> dict[str, Any]:
@@ -149,13 +159,16 @@ def awr_loss(
     outputs={"loss": ""},
     reference=reference.cql_penalty,
     equation="loss = mean (log sum_a exp q[a] - q[action])",
-    source="Kumar et al. 2020 (CQL), in the form of TorchRL's DiscreteCQLLoss",
+    source="Kumar et al. 2020 (CQL), authors' code for Atari",
     conventions=(REDUCTION,),
     laws=laws.CQL_PENALTY,
     faults=faults.CQL_PENALTY,
 )
 def cql_penalty(q: Matrix, actions: Indices) -> Number:
-    """The conservative term for discrete actions: it lowers a soft maximum of Q, and raises the logged Q."""
+    """The conservative term for discrete actions: it lowers a soft maximum of Q, and raises the logged Q.
+
+    It has neither CQL's weight nor its TD loss.
+    """
     return nx.mean(nx.logsumexp([x - row[a] for x in row]) for row, a in zip(q, actions, strict=True))
 
 

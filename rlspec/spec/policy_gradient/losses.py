@@ -17,6 +17,7 @@ from rlspec.spec.hyperparameters import Interval, not_negative, positive
 from rlspec.spec.laws import policy_gradient as laws
 from rlspec.spec.record import Array, Convention
 from rlspec.spec.registry import operator
+from rlspec.spec.regression import DISTANCE, error_cost
 
 __all__ = [
     "adaptive_kl_coefficient",
@@ -97,7 +98,7 @@ def _clipped_objectives(ratios: Vector, advantages: Vector, clip: Number) -> Vec
     outputs={"loss": ""},
     reference=reference.reinforce_loss,
     equation="loss = -mean log_probs (returns - baselines)",
-    source="Williams 1992 (reconstructed)",
+    source="Williams 1992, as rlax 0.1.9 computes it",
     conventions=(REDUCTION,),
     laws=laws.REINFORCE_LOSS,
     faults=faults.REINFORCE_LOSS,
@@ -127,7 +128,10 @@ def ppo_clip_loss(
     clip: Number,
     log_ratio_limit: Number = "none",
 ) -> Number:
-    """PPO's clipped objective, negated. The advantages are used as given."""
+    """PPO's clipped objective, negated. The advantages are used as given.
+
+    At a ratio on 1 - clip or 1 + clip, the gradient of either side is accepted, and any between them.
+    """
     ratios = _ratios(log_probs, old_log_probs, log_ratio_limit)
     return -nx.mean(_clipped_objectives(ratios, advantages, clip))
 
@@ -173,6 +177,7 @@ def ppo_dual_clip_loss(
     conventions=(
         REDUCTION,
         HALVED,
+        DISTANCE,
         Convention(
             "pessimistic", {True: "the larger of the two errors", False: "the clipped error alone, as in SB3"}
         ),
@@ -181,13 +186,20 @@ def ppo_dual_clip_loss(
     faults=faults.PPO_VALUE_CLIP_LOSS,
 )
 def ppo_value_clip_loss(
-    values: Vector, old_values: Vector, returns: Vector, clip: Number, pessimistic: bool = True
+    values: Vector,
+    old_values: Vector,
+    returns: Vector,
+    clip: Number,
+    pessimistic: bool = True,
+    distance: str = "squared",
 ) -> Number:
     """The squared error of the values, with no credit for moving further than `clip` from the old ones."""
 
     def term(value: Number, old: Number, target: Number) -> Number:
         clipped = nx.clip(value, old - clip, old + clip)
-        return max((v - target) ** 2 for v in ((value, clipped) if pessimistic else (clipped,)))
+        return max(
+            error_cost(v - target, distance) for v in ((value, clipped) if pessimistic else (clipped,))
+        )
 
     return nx.mean(nx.each(term, values, old_values, returns))
 

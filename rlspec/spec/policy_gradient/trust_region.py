@@ -87,7 +87,7 @@ def fisher_vector_product(logits: Matrix, jacobian: list[Matrix], vector: Vector
     outputs={"solution": "D"},
     reference=reference.conjugate_gradient,
     equation="x = argmin x^T A x / 2 - b^T x over span(b, A b, ..., A^(iterations - 1) b)",
-    source="Hestenes and Stiefel 1952 (reconstructed)",
+    source="Hestenes and Stiefel 1952, as sb3-contrib 2.9.2 computes it but for its random start",
     constraints=(matrix_is_positive_definite,),
     corners=(damped_fisher, solved_in_one_step),
     axes={"D": Axis("dimension", (5, 19), 40)},
@@ -96,10 +96,11 @@ def fisher_vector_product(logits: Matrix, jacobian: list[Matrix], vector: Vector
     iterates=True,
 )
 def conjugate_gradient(matrix: Matrix, vector: Vector, iterations: Number, tol: Number = 0) -> Vector:
-    """Conjugate gradient's iterate from x = 0. A solver may stop once its residual's norm is within `tol`.
+    """Conjugate gradient's iterate for A x = b, from x = 0, where A is `matrix` and b is `vector`.
 
-    Rounding delays convergence, so past three iterations a result may be as far off as the exact iterate is
-    after half as many.
+    A solver may stop once its residual's norm, not the square of it, is within `tol`. Rounding delays
+    convergence, so past three iterations a result may be as far off as the exact iterate is after half as
+    many.
     """
     a, b = table(matrix), table(vector)
     basis: list[Any] = []

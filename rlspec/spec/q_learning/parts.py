@@ -39,7 +39,7 @@ def explores_evenly(result: Matrix, q: Matrix, epsilon: Number) -> str | None:
     reference=reference.epsilon_greedy,
     predicate=explores_evenly,
     equation="pi(a) = epsilon / A + (1 - epsilon) [a = argmax Q]",
-    source="Sutton and Barto 2018 (reconstructed)",
+    source="Sutton and Barto 2018, as distrax computes it",
     laws=laws.EPSILON_GREEDY,
     faults=faults.EPSILON_GREEDY,
 )
@@ -57,7 +57,9 @@ def epsilon_greedy(q: Matrix, epsilon: Number) -> Matrix:
     equation="Q(s,a) = V(s) + A(s,a) - mean_b A(s,b)",
     source="Wang et al. 2016, as DQN Zoo computes it",
     axes={"A": Axis("action", (7, 19), 70), "B": Axis("row", (7, 130), 1030)},
-    conventions=(Convention("baseline", {"mean": "the mean advantage", "max": "the paper's first form"}),),
+    conventions=(
+        Convention("baseline", {"mean": "the mean advantage", "max": "the largest, the paper's first form"}),
+    ),
     laws=laws.DUELING_Q,
     faults=faults.DUELING_Q,
     provable=True,
@@ -115,7 +117,7 @@ def noisy_linear(
     outputs={"probabilities": "N"},
     reference=reference.priority_probabilities,
     equation="P(i) = p_i^alpha / sum_k p_k^alpha",
-    source="Schaul et al. 2016 (reconstructed)",
+    source="Schaul et al. 2016, as Tianshou 2.1.0 computes it",
     laws=laws.PRIORITY_PROBABILITIES,
     faults=faults.PRIORITY_PROBABILITIES,
 )
@@ -135,11 +137,15 @@ def priority_probabilities(priorities: Vector, alpha: Number) -> Vector:
     outputs={"weights": "K"},
     reference=reference.priority_weights,
     equation="w_i = (N P(i))^-beta / max_k (N P(k))^-beta",
-    source="Schaul et al. 2016 (reconstructed)",
+    source="Schaul et al. 2016, as Tianshou 2.1.0 and DQN Zoo compute it",
     axes={"K": Axis("draw", (7, 130), 1030)},
     conventions=(
         Convention(
-            "normaliser", {"buffer": "the largest weight of any item", "batch": "the largest one drawn"}
+            "normaliser",
+            {
+                "buffer": "the largest weight of any item",
+                "batch": "the largest one drawn, as in Tianshou, DQN Zoo and CleanRL",
+            },
         ),
     ),
     laws=laws.PRIORITY_WEIGHTS,
@@ -164,11 +170,11 @@ def priority_weights(
     outputs={"updated_params": "B"},
     reference=reference.polyak_update,
     equation="target <- tau online + (1 - tau) target",
-    source="Lillicrap et al. 2016 (reconstructed)",
+    source="Lillicrap et al. 2016, as SB3 2.9.2 and TD3's authors compute it",
     laws=laws.POLYAK_UPDATE,
     faults=faults.POLYAK_UPDATE,
     provable=True,
 )
 def polyak_update(target_params: Vector, online_params: Vector, tau: Number) -> Vector:
-    """The soft update of a target network's parameters. A rate rho near 1 is 1 - tau."""
+    """The soft update of a target network's parameters. Code that keeps a share rho has tau = 1 - rho."""
     return [tau * new + (1 - tau) * old for old, new in zip(target_params, online_params, strict=True)]

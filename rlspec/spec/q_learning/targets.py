@@ -10,7 +10,7 @@ from rlspec.arithmetic import Flags, Matrix, Number, Vector
 from rlspec.reference import q_learning as reference
 from rlspec.spec.batches import ACTIONS, ENDING, STATES
 from rlspec.spec.choices import indistinguishable, tied_for_best
-from rlspec.spec.conventions import HALVED, REDUCTION, SMOOTH_L1
+from rlspec.spec.conventions import HALVED, REDUCTION
 from rlspec.spec.domains import Mask, Real
 from rlspec.spec.faults.q_learning import targets as faults
 from rlspec.spec.floats import NumpyArray
@@ -18,6 +18,7 @@ from rlspec.spec.hyperparameters import Interval, positive
 from rlspec.spec.laws import q_learning as laws
 from rlspec.spec.record import Array, Axis, Inputs
 from rlspec.spec.registry import operator
+from rlspec.spec.regression import DISTANCE, SMOOTH_L1, error_cost, huber
 
 __all__ = [
     "double_q_target",
@@ -93,7 +94,7 @@ def bootstraps_from_a_greedy_action(
     outputs={"updated_q": "B S A"},
     reference=reference.q_learning_update,
     equation="Q(s,a) <- (1 - step_size) Q(s,a) + step_size (r + gamma (1 - terminated) max Q(s',.))",
-    source="Watkins and Dayan 1992 (reconstructed)",
+    source="Watkins and Dayan 1992: the error as rlax 0.1.9 computes it, the step (reconstructed)",
     axes={"B": Axis("row", (7, 130), 1030)},
     laws=laws.Q_LEARNING_UPDATE,
     faults=faults.Q_LEARNING_UPDATE,
@@ -126,7 +127,7 @@ def q_learning_update(
     outputs={"targets": "B"},
     reference=reference.dqn_target,
     equation="y = r + gamma (1 - terminated) max_a Q_target(s', a)",
-    source="Mnih et al. 2015 (reconstructed)",
+    source="Mnih et al. 2015 (DQN), authors' code",
     laws=laws.DQN_TARGET,
     faults=faults.DQN_TARGET,
 )
@@ -142,7 +143,7 @@ def dqn_target(rewards: Vector, next_q_target: Matrix, terminated: Sequence[bool
     reference=reference.double_q_target,
     predicate=bootstraps_from_a_greedy_action,
     equation="y = r + gamma (1 - terminated) Q_target(s', argmax_a Q(s', a))",
-    source="van Hasselt et al. 2016 (reconstructed)",
+    source="van Hasselt et al. 2016, as rlax 0.1.9 computes it",
     corners=(tied_choices,),
     laws=laws.DOUBLE_Q_TARGET,
     faults=faults.DOUBLE_Q_TARGET,
@@ -160,7 +161,7 @@ def double_q_target(
     outputs={"targets": "B"},
     reference=reference.masked_dqn_target,
     equation="y = r + gamma (1 - terminated) max over legal a of Q_target(s', a)",
-    source="Mnih et al. 2015, over the legal actions (reconstructed)",
+    source="Mnih et al. 2015, over the legal actions as in Tianshou 2.1.0",
     constraints=(live_states_have_an_action,),
     corners=(one_action_left,),
     laws=laws.MASKED_DQN_TARGET,
@@ -188,7 +189,7 @@ def masked_dqn_target(
     reference=reference.masked_double_q_target,
     predicate=bootstraps_from_a_greedy_action,
     equation="y = r + gamma (1 - terminated) Q_target(s', argmax over legal a of Q(s', a))",
-    source="van Hasselt et al. 2016, over the legal actions (reconstructed)",
+    source="van Hasselt et al. 2016, over the legal actions as in Tianshou 2.1.0",
     constraints=(live_states_have_an_action,),
     corners=(one_action_left, tied_choices),
     laws=laws.MASKED_DOUBLE_Q_TARGET,
@@ -213,16 +214,17 @@ def masked_double_q_target(
     outputs={"loss": ""},
     reference=reference.td_loss,
     equation="loss = mean (y - Q(s,a))^2",
-    source="Mnih et al. 2015 (reconstructed)",
-    conventions=(REDUCTION, HALVED),
+    source="Mnih et al. 2015, as CleanRL and Tianshou 2.1.0 compute it",
+    conventions=(REDUCTION, HALVED, DISTANCE),
     laws=laws.TD_LOSS,
     faults=faults.TD_LOSS,
     provable=True,
 )
-def td_loss(q: Matrix, actions: Vector, targets: Vector) -> Number:
+def td_loss(q: Matrix, actions: Vector, targets: Vector, distance: str = "squared") -> Number:
     """The squared error of the values of the actions taken."""
     return nx.mean(
-        (target - row[action]) ** 2 for row, action, target in zip(q, actions, targets, strict=True)
+        error_cost(target - row[action], distance)
+        for row, action, target in zip(q, actions, targets, strict=True)
     )
 
 
@@ -231,7 +233,7 @@ def td_loss(q: Matrix, actions: Vector, targets: Vector) -> Number:
     outputs={"loss": ""},
     reference=reference.huber_td_loss,
     equation="loss = mean w h(y - Q(s,a)),  h(u) = u^2 / 2 if |u| <= delta, else delta (|u| - delta / 2)",
-    source="Mnih et al. 2015, with the weights of Schaul et al. 2016 (reconstructed)",
+    source="Mnih et al. 2015, with the weights of Schaul et al. 2016, as Tianshou 2.1.0 computes it",
     corners=(errors_near_delta,),
     conventions=(REDUCTION, SMOOTH_L1),
     laws=laws.HUBER_TD_LOSS,
@@ -244,7 +246,3 @@ def huber_td_loss(
     rows = zip(q, actions, targets, weights, strict=True)
     loss = nx.mean(weight * huber(target - row[action], delta) for row, action, target, weight in rows)
     return loss / delta if smooth_l1 else loss
-
-
-def huber(u: Number, delta: Number) -> Number:
-    return u**2 / 2 if abs(u) <= delta else delta * (abs(u) - delta / 2)

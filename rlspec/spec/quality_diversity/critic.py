@@ -35,7 +35,7 @@ def directions_are_not_zero(directions: NumpyArray) -> Inputs:
     outputs={"weights": "B D"},
     reference=reference.weight_norm,
     equation="w = gain u / |u|",
-    source="Salimans and Kingma 2016 (reconstructed)",
+    source="Salimans and Kingma 2016, as torch.nn.utils.weight_norm states it",
     axes={"B": Axis("unit", (7, 130), 1030), "D": Axis("input", (7, 20), 130)},
     constraints=(directions_are_not_zero,),
     laws=laws.WEIGHT_NORM,
@@ -54,7 +54,7 @@ def weight_norm(directions: Matrix, gains: Vector) -> Matrix:
     outputs={"normalised": "N D"},
     reference=reference.batch_norm,
     equation="y = scale (x - mean x) / sqrt(mean (x - mean x)^2 + eps) + shift, over the N rows",
-    source="Ioffe and Szegedy 2015 (reconstructed)",
+    source="Ioffe and Szegedy 2015, as torch.nn.BatchNorm1d states it",
     axes={"N": Axis("row", (5, 17), 130, least=2), "D": Axis("feature", (3, 17), 130)},
     laws=laws.BATCH_NORM,
     faults=faults.BATCH_NORM,
@@ -75,7 +75,7 @@ def _normalised(batch: Matrix, scale: Vector, shift: Vector, eps: Number) -> Mat
     outputs={"normalised": "N D", "next_normalised": "N D"},
     reference=reference.joint_batch_norm,
     equation="(y, y') = split(batch_norm(stack(x, x')))",
-    source="Bhatt et al. 2024 (CrossQ; reconstructed)",
+    source="Bhatt et al. 2024 (CrossQ): the joint pass of the authors' code, with plain batch norm",
     axes={"N": Axis("row", (3, 9), 65), "D": Axis("feature", (2, 9), 130)},
     laws=laws.JOINT_BATCH_NORM,
     faults=faults.JOINT_BATCH_NORM,
@@ -128,7 +128,12 @@ def target_free_loss(
     v_max: Number,
     critics: str = "sum",
 ) -> Number:
-    """The categorical loss of a joint pass. Z' is the critics' next distribution of smallest mean."""
+    """The categorical loss of E critics, each with logits over N atoms from v_min to v_max.
+
+    Z' is the next distribution of the critic whose mean is smallest, and `project` is that of
+    `categorical_projection`. Where means tie, or differ only by rounding, any of those critics' distributions
+    is accepted, and so is a mixture of them.
+    """
     support = atoms(len(logits[0][0]), v_min, v_max)
 
     def row_loss(b: int) -> Number:

@@ -25,7 +25,10 @@ POPULATION: dict[str, Array | Interval] = {
 }
 STRICTLY_FITTER = Convention(
     "strictly_fitter",
-    {False: "equals compete, as in the authors' code, QDax and pyribs", True: "as pyribs's docstring has it"},
+    {
+        False: "equals compete, as in the authors' code, QDax and pyribs",
+        True: "only the strictly fitter compete, as pyribs's docstring has it",
+    },
 )
 _DNS_SOURCE = "Bahlous-Boldi et al. 2025, as pyribs 0.12.2 computes it"
 

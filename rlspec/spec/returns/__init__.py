@@ -1,7 +1,7 @@
 """Returns and advantages of trajectories.
 
-G(t, n) is the sum of gamma^k rewards[t+k] for k < n, plus gamma^n next_values[t+n-1] unless that step
-terminated. left(t) counts the steps from t to the end of its episode or row.
+Flags describe the step just taken, and a step has ended if either is set or its row ends. next_values[t] is
+the value of the state that step t really reached. An end bootstraps from it, unless the step terminated.
 """
 
 from rlspec.spec.returns.normalisation import *

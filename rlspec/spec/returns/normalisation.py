@@ -47,5 +47,5 @@ def standardised(values: Vector, eps: Number, bessel: bool, eps_on: str) -> Vect
     faults=faults.NORMALIZE_ADVANTAGES,
 )
 def normalize_advantages(advantages: Vector, eps: Number, bessel: bool = True, eps_on: str = "std") -> Vector:
-    """Advantages less their mean, over their standard deviation."""
+    """Advantages less their mean, over their standard deviation. Equal advantages give zeros."""
     return standardised(advantages, eps, bessel, eps_on)

@@ -45,7 +45,7 @@ def traces_stay_finite(rewards: NumpyArray, c_max: float) -> dict[str, Any]:
     reference=reference.vtrace,
     equation="v[t] = V[t] + rho[t] delta[t] + gamma c[t] (1 - ended[t]) (v[t+1] - V[t+1])\n"
     "A[t] = rho[t] (r[t] + gamma v[t+1] - V[t])",
-    source="Espeholt et al. 2018 (reconstructed; agrees with rlax)",
+    source="Espeholt et al. 2018 (IMPALA), authors' code, where c_max is 1",
     constraints=(values_follow_on, traces_stay_finite),
     axes=_WEIGHTED_STEPS,
     laws=laws.VTRACE,
@@ -65,8 +65,9 @@ def vtrace(
     """V-trace targets, and the advantages of its policy gradient.
 
     v[t] = values[t] + the sum of gamma^(k-t) c[t] ... c[k-1] rho[k] delta[k] to the end of the episode or
-    row, where rho = min(rho_max, ratio) and c = min(c_max, ratio). At that end the advantage bootstraps
-    from next_values, unless terminated.
+    row, where delta is the TD error, rho = min(rho_max, ratio) and c = min(c_max, ratio). At that end the
+    advantage bootstraps from next_values, unless terminated. `log_ratios` are log target - log behaviour, of
+    the action taken. rho_max clips the advantages too.
     """
     window, after = windows(rewards, next_values, terminated, gamma), bootstraps(next_values, terminated)
     rho = nx.each(lambda x: nx.minimum(rho_max, nx.exp(x)), log_ratios)
@@ -99,7 +100,7 @@ def vtrace(
     derived={"errors": lambda targets, q: targets - q},
     reference=reference.retrace,
     equation="G[t] = r[t] + gamma (1 - terminated[t]) V'[t] + gamma (1 - ended[t]) c[t+1] (G[t+1] - q[t+1])",
-    source="Munos et al. 2016 (reconstructed; agrees with rlax)",
+    source="Munos et al. 2016, as rlax 0.1.9 computes it",
     axes=_WEIGHTED_STEPS,
     laws=laws.RETRACE,
     faults=faults.RETRACE,
@@ -114,10 +115,11 @@ def retrace(
     gamma: Number,
     lam: Number,
 ) -> Matrix:
-    """Retrace targets for q[t] = Q(s[t], a[t]), where next_values is the target policy's mean of Q.
+    """Retrace targets for q[t] = Q(s[t], a[t]), where V' = next_values is the target policy's mean of Q.
 
-    q[t] + the sum of gamma^(k-t) c[t+1] ... c[k] (G(k, 1) - q[k]) to the end of the episode or row, where
-    c = lam min(1, ratio).
+    q[t] + the sum of gamma^(k-t) c[t+1] ... c[k] delta[k] to the end of the episode or row, where
+    delta = rewards + gamma (1 - terminated) V' - q and c = lam min(1, exp(log_ratios)). `log_ratios` are
+    log target - log behaviour, of the action taken.
     """
     window = windows(rewards, next_values, terminated, gamma)
     c = nx.each(lambda x: lam * nx.minimum(1, nx.exp(x)), log_ratios)

@@ -40,7 +40,7 @@ TIME_OUT = Convention(
     derived={"returns": lambda advantages, values: advantages + values},
     reference=reference.gae,
     equation="A[t] = delta[t] + gamma lam (1 - ended[t]) A[t+1]",
-    source="Schulman et al. 2016",
+    source="Schulman et al. 2016, as rlax 0.1.9 and CleanRL compute it",
     constraints=(values_follow_on,),
     conventions=(TIME_OUT,),
     laws=laws.GAE,
@@ -59,7 +59,8 @@ def gae(
     """Generalised advantage estimation.
 
     The sum of (gamma lam)^(k-t) delta[k] from step t to the end of its episode or row, where
-    delta[k] = rewards[k] + gamma (1 - terminated[k]) next_values[k] - values[k].
+    delta[k] = rewards[k] + gamma (1 - terminated[k]) next_values[k] - values[k]. next_values[k] is the value
+    of the state that step k really reached, so a time-out ends the sum and keeps its bootstrap.
     """
     deltas = nx.each(
         lambda r, v, after: r + gamma * after - v, rewards, values, bootstraps(next_values, terminated)
@@ -74,7 +75,7 @@ def gae(
 
 
 def each_step(formula: Callable[[int, int, int], Number], terminated: Flags, truncated: Flags) -> Matrix:
-    """formula(b, t, left(t)) at every step."""
+    """formula(b, t, the steps from t to the end of its episode or row) at every step."""
     return [
         [formula(b, t, last_step(ended, t) + 1 - t) for t in range(len(ended))]
         for b, ended in enumerate(either(terminated, truncated))
@@ -84,7 +85,7 @@ def each_step(formula: Callable[[int, int, int], Number], terminated: Flags, tru
 def windows(
     rewards: Matrix, next_values: Matrix, terminated: Flags, gamma: Number
 ) -> Callable[[int, int, int], Number]:
-    """G, as a function of the row, t and n."""
+    """The return of the n steps from t, with its bootstrap, as a function of the row, t and n."""
     after = bootstraps(next_values, terminated)
     return lambda b, t, n: (
         nx.total(gamma**k * rewards[b][t + k] for k in range(n)) + gamma**n * after[b][t + n - 1]
@@ -96,7 +97,7 @@ def windows(
     outputs={"returns": "B T"},
     reference=reference.discounted_return,
     equation="G[t] = r[t] + gamma (1 - terminated[t]) (next_values[t] if ended[t] else G[t+1])",
-    source="Sutton and Barto 2018 (reconstructed)",
+    source="Sutton and Barto 2018, as rlax 0.1.9 computes it",
     laws=laws.DISCOUNTED_RETURN,
     faults=faults.DISCOUNTED_RETURN,
     provable=True,
@@ -104,7 +105,7 @@ def windows(
 def discounted_return(
     rewards: Matrix, next_values: Matrix, terminated: Flags, truncated: Flags, gamma: Number
 ) -> Matrix:
-    """The return to the end of the episode or row, G(t, left(t)).
+    """The discounted rewards to the end of the episode or row, where it bootstraps unless terminated.
 
     For a plain reward-to-go, which never bootstraps, declare fixed={"next_values": 0}.
     """
@@ -123,7 +124,7 @@ def discounted_return(
     reference=reference.n_step_return,
     equation="G[t] = sum_{k<m} gamma^k r[t+k] + gamma^m (1 - terminated[t+m-1]) next_values[t+m-1]\n"
     "m = min(n, the steps left in the episode and the row)",
-    source="Sutton and Barto 2018 (reconstructed)",
+    source="Sutton and Barto 2018, as rlax 0.1.9 computes it",
     laws=laws.N_STEP_RETURN,
     faults=faults.N_STEP_RETURN,
     provable=True,
@@ -131,7 +132,10 @@ def discounted_return(
 def n_step_return(
     rewards: Matrix, next_values: Matrix, terminated: Flags, truncated: Flags, gamma: Number, n: int
 ) -> Matrix:
-    """G(t, min(n, left(t))): a window stops at the end of an episode or row, and bootstraps there."""
+    """The discounted rewards of n steps, plus the discounted value of the state that they reach.
+
+    A window stops early at the end of an episode or row, and bootstraps there unless terminated.
+    """
     window = windows(rewards, next_values, terminated, gamma)
     return each_step(lambda b, t, left: window(b, t, min(int(n), left)), terminated, truncated)
 
@@ -141,7 +145,7 @@ def n_step_return(
     outputs={"returns": "B T"},
     reference=reference.td_lambda,
     equation="G[t] = r[t] + gamma (1 - terminated[t]) (V'[t] + lam (1 - ended[t]) (G[t+1] - V'[t]))",
-    source="Sutton and Barto 2018 (reconstructed)",
+    source="Sutton and Barto 2018, as rlax 0.1.9 computes it",
     laws=laws.TD_LAMBDA,
     faults=faults.TD_LAMBDA,
     provable=True,
@@ -149,7 +153,11 @@ def n_step_return(
 def td_lambda(
     rewards: Matrix, next_values: Matrix, terminated: Flags, truncated: Flags, gamma: Number, lam: Number
 ) -> Matrix:
-    """The lambda-return: G(t, n) weighted by (1 - lam) lam^(n-1), and the longest by what is left."""
+    """The lambda-return: G(t, n) weighted by (1 - lam) lam^(n-1), and the longest by what is left.
+
+    G(t, n) is the `n_step_return` of step t, and V' is `next_values`. A step has ended if it terminated,
+    timed out or is the last of its row.
+    """
     window = windows(rewards, next_values, terminated, gamma)
 
     def mixture(b: int, t: int, left: int) -> Number:
