@@ -1,5 +1,8 @@
 """Other ways of calling a function, and declarations that leave nothing to see."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -137,3 +140,23 @@ def test_one_wrong_call_in_fifty_at_random(seed):
     rng = np.random.default_rng(seed)
     report = check(lambda **inputs: storm(**inputs) + (rng.random() < 0.02), only="state")
     assert (report.verdict, report.aspect) == ("wrong", "state")
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda: torch.set_float32_matmul_precision("medium"), "matmul precision"),
+        (lambda: torch.set_flush_denormal(True), "subnormal"),
+    ],
+)
+def test_a_global_loss_of_precision_is_named_and_undone(change, name):
+    report = check(lambda **inputs: (change(), storm(**inputs))[1])
+    assert name in report.problem
+    assert torch.get_float32_matmul_precision() == "highest"
+    assert torch.tensor(1e-38) / 100 > 0
+
+
+def test_a_change_of_folder_is_undone(tmp_path):
+    before = Path.cwd()
+    assert check(lambda **inputs: (os.chdir(tmp_path), storm(**inputs))[1], only="shapes").ok
+    assert Path.cwd() == before

@@ -1,5 +1,6 @@
 """The array libraries that candidates are written in. Each is imported only when it is asked for."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -154,7 +155,23 @@ class Torch(Backend):
                 torch.are_deterministic_algorithms_enabled,
                 torch.use_deterministic_algorithms,
             ),
+            "torch's matmul precision": (self._matmul_precisions, self._set_matmul_precisions),
+            "the processor's handling of subnormal numbers": (
+                lambda: sys.float_info.min / 2 == 0,
+                torch.set_flush_denormal,
+            ),
         }
+
+    def _matmul_precisions(self) -> tuple[str, str]:
+        backends: Any = self.torch.backends
+        return backends.mkldnn.matmul.fp32_precision, backends.cuda.matmul.fp32_precision
+
+    def _set_matmul_precisions(self, precisions: tuple[str, str]) -> None:
+        # torch keeps an older setting beside these two, and raises if they disagree.
+        level = "medium" if "bf16" in precisions else "high" if "tf32" in precisions else "highest"
+        self.torch.set_float32_matmul_precision(level)
+        backends: Any = self.torch.backends
+        backends.mkldnn.matmul.fp32_precision, backends.cuda.matmul.fp32_precision = precisions
 
     def array(self, array: NumpyArray, format: Format) -> Any:
         if format == BFLOAT16 and array.dtype.kind == "f":
@@ -190,8 +207,8 @@ class Torch(Backend):
         return self.torch.no_grad() if no_grad else nullcontext()
 
     def reduced_precision(self) -> str | None:
-        tf32 = self.device != "cpu" and self.torch.backends.cuda.matmul.fp32_precision == "tf32"
-        return "torch is set to multiply float32 matrices in TF32" if tf32 else None
+        format = {"tf32": "TF32", "bf16": "bfloat16"}.get(self._matmul_precisions()[self.device != "cpu"])
+        return format and f"torch is set to multiply float32 matrices in {format}"
 
 
 class Jax(Backend):

@@ -172,14 +172,15 @@ def _pins(declaration: Declaration, operator: Operator) -> list[Limit]:
             raise ValueError(f"fixed names the unknown {name!r}. {_choices(operator)}")
         if name in operator.hyperparameters and value not in operator.hyperparameters[name]:
             raise ValueError(f"fixed gives {name} = {value}, which is not {operator.hyperparameters[name]}")
-        if name in operator.arrays and not _may_be_constant(operator, name, value):
-            raise ValueError(f"fixed gives {name} = {value}, which is outside its domain")
-    return [pinned(name, value) for name, value in declaration.fixed.items()]
-
-
-def _may_be_constant(operator: Operator, name: str, value: float) -> bool:
-    space = Space(operator, FLOAT64, (pinned(name, value).apply,))
-    return bool((space.build(ladder(operator).core[0])[name] == value).all())
+    pins = [pinned(name, value) for name, value in declaration.fixed.items()]
+    if arrays := declaration.fixed.keys() & operator.arrays:
+        inputs = Space(operator, FLOAT64, tuple(pin.apply for pin in pins)).build(ladder(operator).core[0])
+        for name in sorted(arrays):
+            if (inputs[name] != declaration.fixed[name]).any():
+                raise ValueError(
+                    f"fixed gives {name} = {declaration.fixed[name]}, which is outside its domain"
+                )
+    return pins
 
 
 @cache

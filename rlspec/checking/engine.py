@@ -1,6 +1,7 @@
 """From a trial to its report. Every door (Python, the command, pytest) comes through here."""
 
 from collections.abc import Iterator
+from contextlib import chdir
 from dataclasses import replace
 
 from rlspec.checking import compiled, oracle
@@ -31,7 +32,8 @@ def run(trial: Trial) -> Report:
         cases=0,
     )
     try:
-        with time_limit(trial.setting.timeout), compiled.budget():
+        # The function may change folder, and its case is saved by a relative path.
+        with time_limit(trial.setting.timeout), compiled.budget(), chdir("."):
             return _judged(trial, report)
     except Unavailable as error:
         return replace(report, problem=f"{error}.")
