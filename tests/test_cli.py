@@ -184,6 +184,18 @@ def test_the_printed_replay_command_works_until_the_fault_is_mended(rlspec, tmp_
     assert rlspec(again).returncode == 0
 
 
+def test_quotes_and_markup_in_names_stay_text(rlspec, tmp_path):
+    name = "[red]$(touch made) it's"
+    (tmp_path / f"{name}.py").write_text(MODULE, "utf-8")
+    said = rlspec(shlex.join(["check", f"{name}.py:wrong", "storm_step", "--arrays=numpy", "--cases", name]))
+    assert f"  {name}.py:" in said.stdout
+    again = said.stdout.rpartition("Again: rlspec ")[2]
+    done = subprocess.run(
+        f"{sys.executable} -m rlspec {again}", shell=True, cwd=tmp_path, capture_output=True
+    )
+    assert (done.returncode, (tmp_path / "made").exists()) == (1, False)
+
+
 def test_replay_imports_only_what_the_user_names_or_confirms(rlspec, tmp_path):
     saved = (
         tmp_path

@@ -76,7 +76,8 @@ class Worker:
             try:
                 result: Result | Exception = self._attempt(job, fatal)
             except (EOFError, ConnectionError, TimeoutError) as error:
-                self.stop()
+                self.process.kill()
+                self.process.join()
                 hung = isinstance(error, TimeoutError)
                 problem = _HUNG if hung else _death(self.process.exitcode)
                 if not self.beats[0]:
@@ -104,12 +105,6 @@ class Worker:
             if time.monotonic() > self.beats[1] + _GRACE:
                 raise TimeoutError
         return self.pipe.recv()
-
-    def stop(self) -> None:
-        """The next job gets a new process."""
-        if self.process:
-            self.process.kill()
-            self.process.join()
 
     def close(self) -> None:
         self.closed = True

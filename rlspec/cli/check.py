@@ -1,8 +1,6 @@
 """`rlspec check`, `rlspec identify` and `rlspec replay`, on users' functions."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rlspec
-from rlspec.checking.isolation import Worker, in_isolation
+from rlspec.checking.isolation import in_isolation
 from rlspec.checking.locating import load, load_module
 from rlspec.checking.report import Report, Verdict
 from rlspec.checking.watching import DEFAULT_TIMEOUT
@@ -73,29 +71,19 @@ def check(
         "strict": strict,
     }
     job = partial(_check, declaration=declaration, save=cases or True, timeout=timeout, **setting)
-    if more:
-        pairs = list(zip(words[::2], words[1::2], strict=True))
-        unchecked = Report(Verdict.UNCHECKED, "", "", f"{dtype}, {device}", seed, cases=0)
-        conclude_all(_in_turn(job, pairs, unchecked), len(pairs), as_json)
-    conclude(in_isolation(partial(job, target, operator)), as_json)
+    if not more:
+        conclude(in_isolation(partial(job, target, operator)), as_json)
 
+    def report_on(target: str, operator: str) -> Report:
+        """Each in a new process, so that what one function does to torch reaches no other."""
+        try:
+            return in_isolation(partial(job, target, operator))
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            return Report(Verdict.UNCHECKED, operator, target, f"{dtype}, {device}", seed, 0, str(error))
 
-def _in_turn(job: Callable[..., Report], pairs: list[tuple[str, str]], unchecked: Report) -> Iterator[Report]:
-    """A report for each pair, whatever became of the others."""
-    clean_module = None
-    with closing(Worker()) as worker:
-        for target, operator in pairs:
-            # What another module or a failed function did to the process must not reach this one.
-            if (module := target.rpartition(":")[0]) != clean_module:
-                worker.stop()
-            try:
-                report = worker.run(partial(job, target, operator))
-            except Exception as error:
-                if not is_refusal(error):
-                    raise
-                report = replace(unchecked, operator=operator, candidate=target, problem=str(error))
-            clean_module = module if report.ok else None
-            yield report
+    conclude_all(map(report_on, words[::2], words[1::2]), len(words) // 2, as_json)
 
 
 def _check(target: str, operator: str, declaration: dict[str, Any], timeout: float, **options: Any) -> Report:
