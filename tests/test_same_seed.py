@@ -9,6 +9,9 @@ from xml.etree.ElementTree import parse
 
 import pytest
 
+import rlspec
+from tests.candidates import storm
+
 ROOT = Path(__file__).parent.parent
 # Prints the reports of its jobs, run in the order given.
 JOBS = """
@@ -81,7 +84,23 @@ def test_refute_on_any_number_of_workers():
     assert json.loads(printed(*refute, "--workers", 1)) == json.loads(printed(*refute, "--workers", 2))
 
 
-def test_pytest_on_any_number_of_workers_and_whatever_was_saved(tmp_path):
+def test_another_function_s_saved_case_changes_no_report(tmp_path):
+    def wrong_above(least):
+        return lambda **inputs: storm(**inputs) + (abs(inputs["estimate"]) > least) * (inputs["nu"] > 0)
+
+    def report(function, folder):
+        return rlspec.check(function, "storm_step", arrays="numpy", raises=False, save=folder).to_json()
+
+    def wrong_in_two_ways(**inputs):
+        return wrong_above(0)(**inputs) if abs(inputs["estimate"]).max() < 50 else None
+
+    alone = report(wrong_in_two_ways, tmp_path / "own")
+    assert report(wrong_above(100), tmp_path / "shared")["saved"]
+    assert report(wrong_in_two_ways, tmp_path / "shared") | {"saved": alone["saved"]} == alone
+
+
+@pytest.mark.slow
+def test_pytest_on_any_number_of_workers(tmp_path):
     def failures(*arguments):
         printed("-m", "pytest", "-k", "values", "--junitxml=out.xml", *arguments, cwd=tmp_path)
         return {x.get("name"): x.findtext("failure") for x in parse(tmp_path / "out.xml").iter("testcase")}

@@ -18,7 +18,9 @@ from rlspec.spec.record import Inputs, Operator
 _NOT_FINITE = ("nan", "inf", "-inf")
 MAX_NUMBERS = 1_000_000
 # The exact reference may be quadratic or worse, so sizes stay within this many times what checks reach.
-MAX_STRETCH = 10
+MAX_STRETCH = 4
+# Of a whole-number hyperparameter, such as a horizon, unless checks themselves go further.
+MAX_COUNT = 2000
 
 
 class _Strict(BaseModel):
@@ -107,7 +109,7 @@ def _check_sizes(operator: Operator, inputs: Inputs) -> None:
         if size > (limit := MAX_STRETCH * max(axis.longest, *axis.long)):
             raise ValueError(f"it has {size:,} {axis.noun}s, and the limit for {operator.name} is {limit:,}")
     for name, domain in operator.hyperparameters.items():
-        if domain.python is int and inputs[name] > (most := MAX_STRETCH * max(domain.edges)):
+        if domain.python is int and inputs[name] > (most := max(MAX_COUNT, *domain.edges)):
             raise ValueError(f"{name} is {inputs[name]:,.0f}, and the limit for {operator.name} is {most:,}")
 
 

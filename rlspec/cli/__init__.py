@@ -61,7 +61,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
+    except MemoryError:
+        message = "rlspec: this needs more memory than there is"
     except Exception as error:
-        typer.echo(printable(f"rlspec: {error}" if is_refusal(error) else traceback.format_exc()), err=True)
-        # Python's own status for an exception is 1, which here would claim a violation.
-        raise SystemExit(2) from None
+        message = f"rlspec: {error}" if is_refusal(error) else traceback.format_exc()
+    typer.echo(printable(message), err=True)
+    # Python's own status for an exception is 1, which here would claim a violation.
+    raise SystemExit(2)
