@@ -40,7 +40,7 @@ TIME_OUT = Convention(
     derived={"returns": lambda advantages, values: advantages + values},
     reference=reference.gae,
     equation="A[t] = delta[t] + gamma lam (1 - ended[t]) A[t+1]",
-    source="Schulman et al. 2016, as rlax 0.1.9 and CleanRL compute it",
+    source="Schulman et al. 2016",
     constraints=(values_follow_on,),
     conventions=(TIME_OUT,),
     laws=laws.GAE,
