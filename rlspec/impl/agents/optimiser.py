@@ -31,7 +31,7 @@ def flattened(parameters: list[Tensor]) -> Tensor:
 
 def flat_gradient(loss: Tensor, parameters: list[Tensor]) -> Tensor:
     parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    return torch._C._nn.flatten_dense_tensors(parts)  # type: ignore[attr-defined, no-any-return]
+    return torch._C._nn.flatten_dense_tensors(list(parts))
 
 
 class Adam:

@@ -16,6 +16,11 @@ from rlspec.impl.stateful.columns import Columns, Slots, on_host
 from rlspec.impl.validation import check_count
 
 
+def _rows(array: Any, indices: Slots) -> Any:
+    """NumPy's `take` is several times quicker than its indexing."""
+    return array.take(indices, 0) if type(array) is np.ndarray else array[indices]
+
+
 class _Archive:
     def __init__(
         self,
@@ -52,7 +57,7 @@ class _Archive:
         if len(live):
             winners, slots = self._compete(fitness[live], descriptors.take(live, 0))
             winners = live[winners]
-            self._columns.write(slots, {name: value[winners] for name, value in values.items()})
+            self._columns.write(slots, {name: _rows(value, winners) for name, value in values.items()})
             self._fitness[slots], entered[winners] = fitness[winners], True
         return self._columns.tensor(entered)
 
@@ -148,7 +153,9 @@ class GridArchive(_CellArchive):
         return [self._shape, self._low.tolist(), self._high.tolist()]
 
     def _cells(self, descriptors: NDArray[Any]) -> Slots:
-        return on_host(grid_cell(torch.from_numpy(descriptors).double(), self._low, self._high, self._shape))
+        points = torch.from_numpy(descriptors.astype(np.float64))
+        with torch.inference_mode():
+            return grid_cell(points, self._low, self._high, self._shape).numpy()
 
 
 class CVTArchive(_CellArchive):

@@ -19,11 +19,10 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rlspec.impl.kernels.simd import WIDTH, load, spread, store, where
+from rlspec.impl.kernels.simd import WIDTH, spread, where
+from rlspec.impl.kernels.simd_across import clipped, get, inlined, numbered, put
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-_LANES = np.arange(WIDTH, dtype=np.float64)
 
 
 @compiled
@@ -166,7 +165,7 @@ def _search(tree, queries, query, least, squares, path, ties):
     With `ties`, and room for one, it returns the lowest index among the nearest, or -1.
     """
     order, leaves, boxes, starts = tree
-    lanes, dimensions = _row(_LANES, 0), queries.shape[1]
+    lanes, dimensions = numbered(np.float64), queries.shape[1]
     for place in range(len(squares)):
         squares[place] = math.inf
     level, node, reach, winner = len(starts), 0, math.inf, -1
@@ -175,21 +174,16 @@ def _search(tree, queries, query, least, squares, path, ties):
         if level:
             row = (starts[level - 1] + node) * (2 * dimensions + 1)
             for axis in range(dimensions):
-                x, low, high = (
-                    queries[query, axis],
-                    _row(boxes, row + axis),
-                    _row(boxes, row + dimensions + axis),
-                )
-                inside = where(low > x, low, x)
-                gap = where(inside > high, high, inside) - x
+                x = queries[query, axis]
+                gap = clipped(spread(x), get(boxes, row + axis), get(boxes, row + dimensions + axis)) - x
                 gaps = gaps + gap * gap
-            best = _row(boxes, row + 2 * dimensions)
+            best = get(boxes, row + 2 * dimensions)
         else:
             row = node * (dimensions + 1)
             for axis in range(dimensions):
-                gap = _row(leaves, row + axis) - queries[query, axis]
+                gap = get(leaves, row + axis) - queries[query, axis]
                 gaps = gaps + gap * gap
-            best = _row(leaves, row + dimensions)
+            best = get(leaves, row + dimensions)
         # A NaN query is infinitely far from everything.
         gaps = where(least > best, math.inf, where(gaps == gaps, gaps, math.inf))
 
@@ -200,12 +194,12 @@ def _search(tree, queries, query, least, squares, path, ties):
                 if level == len(starts):
                     return winner
                 level, node = level + 1, node // WIDTH
-                gaps = _row(path, level)
+                gaps = get(path, level)
                 continue
             lane = _first_true(gaps == square)
             gaps, child = where(lanes == lane, math.inf, gaps), node * WIDTH + lane
             if level:
-                store(np.int64(path.ctypes.data), gaps, level * WIDTH, (level + 1) * WIDTH)
+                put(path, level, gaps)
                 level, node = level - 1, child
                 break
             if ties and (square < reach or order[child] < winner):
@@ -216,11 +210,6 @@ def _search(tree, queries, query, least, squares, path, ties):
                 place -= 1
             squares[place] = square
             reach = squares[len(squares) - 1]
-
-
-@inlined
-def _row(array, row):
-    return load(np.int64(array.ctypes.data), spread(0.0), row * WIDTH, (row + 1) * WIDTH)
 
 
 @intrinsic

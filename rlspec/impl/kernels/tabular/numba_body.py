@@ -7,6 +7,8 @@ seldom there, so all of them choose their actions, and ask for those rows, befor
 # Numba's decorators and LLVM's values have no static types.
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 
+from typing import Any
+
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
@@ -14,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rlspec.impl.kernels.simd import WIDTH, exp, load, spread, store
+from rlspec.impl.kernels.simd_across import inlined
 from rlspec.impl.kernels.tabular import draws
 from rlspec.impl.kernels.tabular.draws import ACTION, BITS, DRAWS, EXTRA, NEXT_STATE, RESTART, START
 
@@ -23,10 +26,9 @@ _STRIDE, _DROPPED = np.uint64(draws.STRIDE), np.uint64(64 - BITS)
 _NEGLIGIBLE = 1e-30
 _TOGETHER, _CACHE_LINE = 8, 64
 
-inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 # An unsigned index spares Numba's test for a negative one.
-index = np.uint64
+index: Any = np.uint64
 
 
 @inlined
