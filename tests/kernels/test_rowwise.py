@@ -109,6 +109,7 @@ def test_more_atoms_than_float32_can_count_are_refused(device):
         impl.categorical_projection(one.expand(1, 2**24 + 1), one, one, 0, 1)
 
 
+@pytest.mark.slow
 @every_operator
 def test_plain_torch_is_right_across_its_blocks(name, device, monkeypatch):
     monkeypatch.setattr(dispatch, "is_transformed", lambda: True)

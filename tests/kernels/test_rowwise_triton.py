@@ -84,7 +84,7 @@ class TestChecked:
 
     def test_against_the_reference(self, name, monkeypatch):
         # The interpreter's cost is by the program, not by the element.
-        for constant, value in {"ROWS": 512, "BLOCK": 4096}.items():
+        for constant, value in {"ROWS": 512, "BLOCK": 4096, "RUN": 2}.items():
             monkeypatch.setattr(bodies(name), constant, value, raising=False)
         assert rlspec.check(getattr(impl, name), name, save=False).ok
 
