@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 PARTS = tomllib.loads((HERE / "parts.toml").read_text(encoding="utf-8"))
 EQUIVALENT = tomllib.loads((HERE / "equivalent.toml").read_text(encoding="utf-8"))["group"]
 TARGET = 0.97
-_PRELOADED = ("torch", "torch._dynamo", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
+_PRELOADED = ("torch", "torch._dynamo", "numba", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
 
 
 def is_equivalent(mutant):

@@ -11,12 +11,16 @@ from libcst.metadata import MetadataWrapper, WhitespaceInclusivePositionProvider
 from mutmut.mutation.mutators import mutation_operators
 
 _CONTEXT = 16
-# Beside what mutmut leaves alone, lists of names, whose mutants would only pad the score.
+# Beside what mutmut leaves alone, lists of names and type aliases.
 _LEFT_ALONE = (
     m.Annotation()
     | m.Decorator()
     | m.Call(func=m.Name("len") | m.Name("isinstance"))
     | m.Assign(targets=[m.AssignTarget(m.Name("__all__") | m.Name("__slots__"))])
+    | m.Assign(
+        targets=[m.AssignTarget(m.Name(m.MatchRegex("[A-Z][a-z].*")))],
+        value=m.Subscript(~m.Name("Literal")),
+    )
     | m.AnnAssign(annotation=m.Annotation(m.Name("TypeAlias")))
 )
 

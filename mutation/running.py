@@ -21,7 +21,6 @@ import coverage
 import pytest
 from _pytest.runner import runtestprotocol
 from hypothesis import Phase, settings
-from numba.core.config import reload_config
 
 # Under any other decorator, such as Numba's or a cache, a function's code is not what runs at each call.
 _TRANSPARENT = {
@@ -104,12 +103,11 @@ def verdict(started, code):
 
 
 def run_cold(path, source, arguments):
-    """Write `source` to the copy, and import everything afresh with an empty Numba cache."""
+    """Write `source` to the copy, and import everything afresh."""
 
     def job(send):
         sys.dont_write_bytecode = True
-        os.environ["NUMBA_CACHE_DIR"] = tempfile.tempdir = folder
-        reload_config()
+        tempfile.tempdir = folder
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
         signal.setitimer(signal.ITIMER_PROF, _COLD_SECONDS)
         for stream in (1, 2):
