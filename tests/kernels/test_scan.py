@@ -230,3 +230,12 @@ def test_normalize_advantages(advantages, eps, exact):
 def test_normalize_advantages_has_the_right_gradient():
     advantages = inputs("gae", (6,))["rewards"].requires_grad_()
     assert torch.autograd.gradcheck(lambda x: impl.normalize_advantages(x, 0.1), advantages)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("layout", ["batch_major", "time_major"])
+@pytest.mark.parametrize("kept", [(1, 5), (3, 1), (1, 1)], ids=str)
+@pytest.mark.parametrize("key", ["rewards", "values", "terminated"])
+def test_an_input_that_is_broadcast(key, kept, layout, dtype, device):
+    case = on_arrays(LAYOUTS[layout], inputs("vtrace", (3, 5), dtype, device=device))
+    assert_matches_loop("vtrace", case | {key: case[key][: kept[0], : kept[1]].expand(3, 5)})

@@ -85,13 +85,13 @@ def is_time_major(array: Tensor) -> bool:
     if array.is_contiguous():
         return False
     *others, last = array.stride()
-    return bool(others) and last > max(others)
+    return bool(others) and last > max(*others, 1)
 
 
 def allocate(scan: Scan, time_major: bool) -> list[Tensor]:
     """Dense, uninitialised outputs: two for V-trace, else one."""
     rewards = scan.rewards
-    if rewards.is_contiguous() or (time_major and rewards.stride() == (1, rewards.shape[0])):
+    if rewards.stride() == (1, rewards.shape[0]) if time_major else rewards.is_contiguous():
         first = torch.empty_like(rewards)
     elif time_major:
         first = torch.empty_like(rewards.new_empty(rewards.movedim(-1, 0).shape).movedim(0, -1))
