@@ -153,6 +153,13 @@ def test_transitions_that_are_never_trained_on_are_called_lost():
     assert "this is not chance" in report.problem
 
 
+def test_a_buffer_that_takes_nothing_once_it_is_full_is_no_pass():
+    agent = variant(store=lambda self, x: len(self.memory) < self.lab.capacity and self.memory.append(x))
+    report = rlspec.audit(agent.one_update, "dqn", raises=False)
+    assert report.verdict == "unchecked"
+    assert "a recent step" in report.problem
+
+
 def test_a_crash_names_its_case():
     report = rlspec.audit(lambda lab: 1 / 0, "dqn", raises=False)
     assert "lab.steps = 8, lab.gamma = 0.5" in str(report)
@@ -167,6 +174,16 @@ def clear_before_the_step(self, loss):
 
 def optimising(table="q", **options):
     return lambda self: torch.optim.Adam(getattr(self, table).parameters(), **options)
+
+
+def step_with_a_closure(self, loss):
+    self.optimiser.zero_grad()
+    self.optimiser.step(loss.backward)
+
+
+def step_and_reset(self, loss):
+    DQN.descend(self, loss)
+    torch.nn.init.normal_(self.q.weight)
 
 
 def negated(self, b):
@@ -193,8 +210,10 @@ def test_a_right_gradient_that_is_lost_or_reversed_by_the_step_is_wrong(agent, w
     [
         variant(make_optimiser=optimising(maximize=True), loss=negated, updates=2),
         variant(make_optimiser=optimising(lr=0), descend=clear_after_the_step),
+        variant(make_optimiser=optimising(lr=0), descend=step_with_a_closure, updates=2),
+        variant(descend=step_and_reset),
     ],
-    ids=["an objective is maximised", "no learning rate"],
+    ids=["an objective is maximised", "no learning rate", "a closure", "the network is reset"],
 )
 def test_an_unusual_step_passes(agent):
     rlspec.audit(agent.one_update, "dqn")

@@ -10,6 +10,7 @@ AFTER_RESET = "the first step after a reset"
 FULL_WINDOW = "a window of full length"
 ROLLOUT_END = "the last step of a rollout"
 OUTSIDE_RESET = "a reset from outside"
+RECENT = "a recent step, once more were collected than lab.capacity"
 ZERO_REWARD = "a reward of exactly zero"
 _ENDS = {
     (True, False): ("termination", "a termination"),
@@ -27,6 +28,8 @@ def boundary_tags(view: View, window: Sequence[Step]) -> set[str]:
     tags = {AFTER_RESET} if first.state in view.run.journal.starts else set()
     if not first.reward:
         tags.add(ZERO_REWARD)
+    if view.run.script.wraps and 3 * last.number >= 2 * view.backward.frontier:
+        tags.add(RECENT)
     if not first.ended:
         tags.add(ORDINARY)
     if last.ended:
@@ -46,14 +49,9 @@ def boundary_tags(view: View, window: Sequence[Step]) -> set[str]:
 def boundary_needs(view: View, several_steps: bool) -> tuple[str, ...]:
     without = set(view.options.without)
     ends = [end for name, end in _ENDS.values() if not (name in without or (name == "both" and without))]
-    needs = [
-        ORDINARY,
-        ZERO_REWARD,
-        *ends,
-        *[AFTER_RESET] * bool(ends),
-        *[FULL_WINDOW] * (view.options.n_step > 1),
-    ]
-    return (*needs, *map(_run_up, ends[:2] if several_steps else ()))
+    run_ups = map(_run_up, ends[:2] if several_steps else ())
+    needs = [ORDINARY, RECENT, ZERO_REWARD, *ends, *[AFTER_RESET] * bool(ends)]
+    return (*needs, *[FULL_WINDOW] * (view.options.n_step > 1), *run_ups)
 
 
 def power(base: str, exponent: int) -> str:

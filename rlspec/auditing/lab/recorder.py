@@ -139,7 +139,7 @@ class Recorder:
             backward.added_to.add(sheet)
             self._given |= {sheet} if _has_gradient(weight) else set()
 
-    def before_step(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
+    def after_step(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
         held = {id(weight) for group in optimiser.param_groups for weight in group["params"]}
         if ours := [(weight, sheet) for weight, sheet in self._owners if id(weight) in held]:
             self.stepped |= {sheet for weight, sheet in ours if _has_gradient(weight)}

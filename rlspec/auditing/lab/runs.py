@@ -8,7 +8,7 @@ from itertools import islice, tee
 
 import numpy as np
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from rlspec.auditing.generators import seeded
 from rlspec.auditing.lab.environment import Journal
@@ -77,19 +77,21 @@ class Run:
     def ascends(self, sheet: Sheet) -> bool:
         """Whether the parameter's first move is along every gradient before it, as when it maximises.
 
-        From zero, no decay of weights and no momentum can turn a descent that way.
+        From zero, no decay of weights and no momentum can turn a descent that way. A move of other
+        rows too is no step, but a reset or a sync.
         """
         passes = self.reaching(sheet)
         after = [*(backward.weights[sheet] for backward in passes), self.weights[sheet]]
         count = next((i for i, weight in enumerate(after) if weight.any()), 0)
-        gains = np.zeros(count)
+        gains, elsewhere = np.zeros(count), after[count].copy()
         for i, backward in enumerate(passes[:count]):
             for call, gradient in backward.gradients.items():
                 if call.sheet == sheet and not call.frozen:
+                    rows = np.array(call.states, int) % PERIOD
+                    elsewhere[rows] = 0
                     # What an actor's loss leaves on a critic may or may not have been applied.
-                    move = np.nan if call.steered else after[count][np.array(call.states, int) % PERIOD]
-                    gains[i] += np.sum(gradient * move)
-        return bool(gains.any() and (gains >= 0).all())
+                    gains[i] += np.nan if call.steered else np.sum(gradient * after[count][rows])
+        return bool(gains.any() and (gains >= 0).all() and not elsewhere.any())
 
     def between_steps(self, sheet: Sheet, backward: Backward) -> int:
         """How many passes share a step of the optimiser with this one. A loss may be divided by that."""
@@ -130,7 +132,7 @@ class Agent:
             seeded(script.seed),
             torch.inference_mode(False),
             torch.enable_grad(),
-            register_optimizer_step_pre_hook(recorder.before_step),
+            register_optimizer_step_post_hook(recorder.after_step),
         ):
             try:
                 with watched(script):
