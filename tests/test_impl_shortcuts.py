@@ -7,7 +7,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from rlspec import impl
-from rlspec.impl.policy_gradient import log_policy
+from rlspec.impl.primitives import log_policy
 from rlspec.impl.validation import check_axes
 
 
@@ -81,3 +81,10 @@ def test_huber_loss_with_no_weights_counts_every_row_alike():
     loss.backward()
     assert (loss.item(), loss.dtype) == ((0.125 + 6) / 2, torch.float32)
     assert (q.grad.tolist(), targets.grad) == ([[0.25, 0], [0, -1]], None)
+
+
+def test_a_masked_nan_reaches_no_derivative_in_any_mode():
+    values, mask = torch.tensor([1.0, math.nan, 3], dtype=torch.float64), torch.tensor([True, False, True])
+    for derivative in (torch.func.jacrev, torch.func.jacfwd):
+        assert derivative(impl.masked_mean)(values, mask).tolist() == [0.5, 0, 0.5]
+    assert torch.func.hessian(lambda x: impl.masked_mean(x, mask) ** 2)(values)[0].tolist() == [0.5, 0, 0.5]

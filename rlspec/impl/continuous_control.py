@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlspec.impl.policy_gradient import LOG_SQRT_TWO_PI, expectation, gaussian_terms, log_policy
+from rlspec.impl.policy_gradient import LOG_SQRT_TWO_PI, expectation, gaussian_terms
 from rlspec.impl.precision import widened
+from rlspec.impl.primitives import log_policy
 from rlspec.impl.q_learning import bootstrapped
 from rlspec.impl.validation import (
     check_alike,

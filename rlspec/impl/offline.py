@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from rlspec.impl.dynamic_programming import policy_values, q_values
 from rlspec.impl.kernels.solve.operator import discounted_sum
-from rlspec.impl.policy_gradient import log_policy
 from rlspec.impl.precision import widened
+from rlspec.impl.primitives import log_policy
 from rlspec.impl.q_learning import bootstrapped
 from rlspec.impl.validation import (
     check_alike,

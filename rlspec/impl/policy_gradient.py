@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlspec.impl.precision import widened
+from rlspec.impl.primitives import log_policy, unless_at_most
 from rlspec.impl.validation import (
     check_alike,
     check_axes,
@@ -41,27 +42,12 @@ __all__ = [
 Product = Callable[[Tensor], Tensor]
 
 LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
-# On a CPU, torch's softmax takes a row narrower than a vector one entry at a time.
-_VECTOR_WIDTH, _MANY_ENTRIES = 16, 1024
 _LEAST_NORMAL = torch.finfo(torch.float32).tiny
-
-
-def log_policy(logits: Tensor) -> Tensor:
-    """The widened log-softmax along the last axis. Many short rows are taken side by side."""
-    if logits.is_cpu and logits.shape[-1] < _VECTOR_WIDTH and logits.numel() >= _MANY_ENTRIES:
-        return widened(logits).movedim(-1, 0).log_softmax(0).movedim(0, -1)
-    return widened(logits).log_softmax(-1)
-
-
-def _unless_at_most(values: Tensor, keys: Tensor, floor: float) -> Tensor:
-    """where(keys <= floor, 0, values), in one operation that a CPU vectorises, as it does not `where`."""
-    kept: Tensor = torch.ops.aten.threshold_backward.default(values, keys.detach(), floor)
-    return kept
 
 
 def expectation(log_probs: Tensor, terms: Tensor) -> Tensor:
     """The sum of p terms along the last axis. An impossible action adds nothing, to the gradient either."""
-    return (log_probs.exp() * _unless_at_most(terms, log_probs, -math.inf)).sum(-1)
+    return (log_probs.exp() * unless_at_most(terms, log_probs, -math.inf)).sum(-1)
 
 
 def reinforce_loss(log_probs: Tensor, returns: Tensor, baselines: Tensor) -> Tensor:
@@ -125,7 +111,7 @@ def _clipped_loss(
     # hardtanh's gradient is 0 on a bound, so a `clip` of 0 must leave room for a ratio of exactly 1.
     falling = functional.hardtanh(log_ratios, min(math.log1p(-clip), -_LEAST_NORMAL), most)
     rising = functional.hardtanh(log_ratios, -math.inf, max(math.log1p(clip), _LEAST_NORMAL))
-    bounded = _unless_at_most(falling, -gains, 0) + _unless_at_most(rising, gains, 0)
+    bounded = unless_at_most(falling, -gains) + unless_at_most(rising, gains)
     return -(bounded.exp() * gains).mean().to(log_probs.dtype)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlspec.impl.precision import widened
+from rlspec.impl.primitives import unless_at_most
 from rlspec.impl.returns import gae
 from rlspec.impl.validation import check_axes, check_flags, check_floating, check_range, check_same_shape
 
@@ -23,17 +24,17 @@ _CHOICES = {"aggregation": get_args(Aggregation), "estimator": get_args(Estimato
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of all counted entries, or 0 if there is none."""
     (kept,) = _counted(mask, values=values)
-    return (kept.sum() / mask.sum().clamp(min=1)).to(values.dtype)
+    return (kept.sum() / mask.count_nonzero().clamp(min=1)).to(values.dtype)
 
 
 def masked_whiten(values: Tensor, mask: Tensor, eps: float) -> Tensor:
     """(values - mean) / sqrt(variance + eps) over all counted entries, with Bessel's correction."""
     (kept,) = _counted(mask, values=values)
     check_range("eps", eps, 0, open_low=True)
-    count = mask.sum()
+    count = mask.count_nonzero()
     # A second pass takes out the rounding of the first mean, so equal entries give exact zeros.
-    shifted = (kept - (kept.detach().sum() / count.clamp(min=1))).where(mask, 0)
-    centred = (shifted - shifted.sum() / count.clamp(min=1)).where(mask, 0)
+    shifted = unless_at_most(kept - kept.detach().sum() / count.clamp(min=1), mask)
+    centred = unless_at_most(shifted - shifted.sum() / count.clamp(min=1), mask)
     variance = centred.square().sum() / (count - 1).clamp(min=1)
     return (centred * (variance + eps).rsqrt()).to(values.dtype)
 
@@ -109,7 +110,7 @@ def _counted(mask: Tensor, **arrays: Tensor) -> list[Tensor]:
     check_flags(mask=mask)
     check_same_shape(**arrays, mask=mask)
     check_axes(mask=(mask, "... T"))
-    return [widened(array).where(mask, 0) for array in arrays.values()]
+    return [unless_at_most(widened(array), mask) for array in arrays.values()]
 
 
 def _check_choice(name: str, choice: str) -> None:

@@ -166,3 +166,10 @@ def test_a_saved_agent_acts_and_values_alike(name, tmp_path):
     loaded = load_agent(tmp_path / "agent.npz", Spaces(False))
     assert np.array_equal(loaded.greedy(STATES), agent.greedy(STATES))
     assert np.array_equal(loaded.values(STATES), agent.values(STATES))
+
+
+def test_an_agent_that_learns_offline_only_never_warms_up_at_random():
+    env, states = gym.make("Pendulum-v1"), np.zeros((4, 3), np.float32)
+    for name, follows_its_actor in [("td3-bc", True), ("td3", False)]:
+        agent = make_agent(name, env, hidden=(4,), exploration_noise=0)
+        assert np.allclose(agent.act(states), agent.greedy(states)) == follows_its_actor

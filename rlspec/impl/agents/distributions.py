@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rlspec import impl
 from rlspec.impl.agents.spaces import Array
-from rlspec.impl.policy_gradient import log_policy
+from rlspec.impl.primitives import log_policy
 
 
 class Categorical:
