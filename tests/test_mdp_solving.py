@@ -216,3 +216,9 @@ def test_an_mdp_does_not_share_its_arrays():
     for matrix, paid in ((transitions, rewards), mdp.to_arrays(sparse=True)):
         matrix.data[:], matrix.indices[:], paid[:] = 0, 0, 0
     assert np.array_equal(solve(mdp).values, before)
+
+
+def test_a_tol_beyond_float64_and_a_garnet_of_wide_rows():
+    mdp = families.garnet(150, 2, 150)
+    assert (mdp.to_arrays()[0] > 0).all()
+    assert solve(mdp, exact=False, tol="1e999").certificate.iterations == 1

@@ -46,7 +46,6 @@ def outcomes_of(transitions: Any, rewards: Any, terminated: Any) -> Outcomes:
     check_size(n_states, n_actions)
     shape = (n_states, n_actions, n_states)
     offsets, next_states, probabilities = _entries(transitions, shape)
-    check_size(n_states, n_actions, len(next_states))
     flags = None if terminated is None else _flags(terminated, shape)
     if rewards.ndim == 3 and rewards.shape != shape:
         raise ValueError(f"rewards must be [S,A] or [S,A,S], and have shape {list(rewards.shape)}")
@@ -154,8 +153,11 @@ def _entries(transitions: Any, shape: tuple[int, int, int]) -> tuple[np.ndarray,
         flat.sum_duplicates()
         if not flat.data.all():
             flat.eliminate_zeros()
+        check_size(*shape[:2], flat.nnz)
         return flat.indptr.astype(np.int64), flat.indices, flat.data
-    cells = np.flatnonzero(flat != 0)
+    possible = flat != 0
+    check_size(*shape[:2], int(np.count_nonzero(possible)))
+    cells = np.flatnonzero(possible)
     firsts = np.arange(flat_shape[0] + 1) * flat_shape[1]
     offsets, probabilities = np.searchsorted(cells, firsts), flat.ravel()[cells]
     cells -= np.repeat(firsts[:-1], np.diff(offsets))

@@ -65,6 +65,7 @@ class _Search:
         self.policy, self.order = np.zeros(size, np.uint32), np.arange(size, dtype=np.uint32)
         room = min(len(problem.rows.targets), size * problem.terms)
         self.chain = np.zeros(size + 1, np.uint32), np.empty(room, np.uint32), np.empty(room), np.empty(size)
+        self.held = np.full(size, self.q.shape[1], np.uint32)
         self.in_place = self.stalled = self.leapt = self.solved = False
         # Work is counted in rounds of Jacobi sweeps. On a grid, factorising costs about `patience` of them.
         self.spent, self.patience = 0, EASY_ROUNDS + 1.5 * math.sqrt(size)
@@ -107,8 +108,9 @@ class _Search:
         """Whether it has come to rest, or stays put, which Gauss-Seidel sums at once."""
         state, (offsets, targets, _) = int(self.values.argmax()), self.problem.rows
         pair = state * self.q.shape[1] + int(self.policy[state])
-        # After a leap it may rest by chance.
-        at_rest = not (self.gain or self.leapt) and abs(self.best[state] - self.values[state]) < residual / 20
+        # After a leap it may be near rest by chance.
+        near = 0 if self.leapt else residual / 20
+        at_rest = not self.gain and abs(self.best[state] - self.values[state]) <= near
         return bool(at_rest or (targets[offsets[pair] : offsets[pair + 1]] == state).all())
 
     def _jacobi(self, span: float, goal: float) -> None:
@@ -141,9 +143,8 @@ class _Search:
             self.values += ratio / (1 - ratio) * second
 
     def _follow(self) -> None:
-        self.problem.run(
-            loops.follow, self.problem.gap, self.gain, self.policy, self.order, self.in_place, *self.chain
-        )
+        rows = self.policy, self.order, self.in_place, self.held
+        self.problem.run(loops.follow, self.problem.gap, self.gain, *rows, *self.chain)
 
     def _sweep(self, pairs: int, goal: float = -1.0) -> tuple[float, float]:
         spare, work = self.values if self.in_place else self.best, 2 * pairs * int(self.chain[0][-1])

@@ -170,6 +170,9 @@ def _column(numbers: list[Fraction], picks: np.ndarray) -> np.ndarray:
 
 def _subsets(generator: np.random.Generator, count: int, population: int, size: int) -> np.ndarray:
     """`count` sorted uniform samples without replacement, by Floyd's algorithm."""
+    # Across all samples at once it is quadratic in their size.
+    if size > 100:
+        return np.sort([generator.choice(population, size, replace=False) for _ in range(count)])
     chosen = np.empty((count, size), np.int64)
     for taken, largest in enumerate(range(population - size, population)):
         drawn = generator.integers(largest + 1, size=count)

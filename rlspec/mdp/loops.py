@@ -87,10 +87,13 @@ def improve(offsets, targets, probabilities, rewards, gamma, gap, gain, values, 
 
 def follow(
     offsets, targets, probabilities, rewards, gamma, gap, gain, policy, order, in_place,
-    ends, to, weights, paid,
+    held, ends, to, weights, paid,
 ):  # fmt: skip
-    """Copy the rows of `policy`, discounted, to the last four arrays, with the states in `order`."""
-    n_actions, end = len(rewards) // len(policy), 0
+    """Copy the rows of `policy`, discounted, to the last four arrays, with the states in `order`.
+
+    `held` are the actions whose rows are there already. Unless `in_place`, those that need not move are kept.
+    """
+    n_actions, end, was_end = len(rewards) // len(policy), 0, 0
     for row in range(len(order)):
         state = order[row]
         pair = state * n_actions + policy[state]
@@ -100,11 +103,15 @@ def follow(
             for k in range(offsets[pair], offsets[pair + 1]):
                 leaving += probabilities[k] if targets[k] != state else 0.0
             factor = 1 / (gap + gamma * leaving)
-        for k in range(offsets[pair], offsets[pair + 1]):
-            to[end] = targets[k]
-            weights[end] = 0.0 if in_place and targets[k] == state else gamma * factor * probabilities[k]
-            end += 1
-        ends[row + 1], paid[row] = end, (rewards[pair] - gain) * factor
+        is_kept, was_end = not in_place and held[row] == policy[state] and end == was_end, ends[row + 1]
+        if is_kept:
+            end = was_end
+        else:
+            for k in range(offsets[pair], offsets[pair + 1]):
+                to[end] = targets[k]
+                weights[end] = 0.0 if in_place and targets[k] == state else gamma * factor * probabilities[k]
+                end += 1
+        held[row], ends[row + 1], paid[row] = policy[state], end, (rewards[pair] - gain) * factor
 
 
 def sweep(ends, to, weights, paid, order, values, spare, count, goal):

@@ -51,4 +51,4 @@ def _is_exact(mdp: MDP, exact: bool | None) -> bool:
 
 
 def _tolerance(tol: Number | None) -> float | None:
-    return None if tol is None else float(positive(tol, "tol"))
+    return None if tol is None else float(min(positive(tol, "tol"), 10**300))
