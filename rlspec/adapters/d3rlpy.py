@@ -19,8 +19,7 @@ from d3rlpy.models.torch.q_functions.utility import compute_quantile_huber_loss
 from d3rlpy.preprocessing import ClipRewardScaler
 from torch import nn
 
-from rlspec.adapters.entries import Setting, Sweep, agents, apart, function
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import Setting, Subject, Sweep, agents, apart, function
 from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 from rlspec.checking.declaration import declare
 

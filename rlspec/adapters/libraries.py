@@ -6,30 +6,11 @@ setting. `NOT_CHECKED` maps each class or option that it leaves out to the reaso
 
 import importlib
 import re
-import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import metadata
 from types import ModuleType
 
 from rlspec.checking.locating import describe_exception
-from rlspec.checking.report import Report
-
-
-@dataclass(frozen=True)
-class Subject:
-    """`options` go to the constructor of the class. `run` is `rlspec.audit` or `rlspec.check`, with all
-    but `raises`, `seed` and `profile` filled in."""
-
-    name: str
-    options: Mapping[str, object]
-    run: Callable[..., Report]
-
-    def report(self, seed: int | None = None, profile: str | None = None) -> Report:
-        with warnings.catch_warnings(action="ignore"):
-            report = self.run(raises=False, seed=seed, profile=profile)
-        setting = ", ".join(f"{name}={value!r}" for name, value in self.options.items()) or "defaults"
-        return replace(report, candidate=self.name, setting=setting)
 
 
 @dataclass(frozen=True)

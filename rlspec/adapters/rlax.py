@@ -11,8 +11,7 @@ import rlax
 from jax import numpy as jnp
 from jax.lax import stop_gradient
 
-from rlspec.adapters.entries import Sweep, function
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import Subject, Sweep, function
 from rlspec.checking.declaration import declare
 
 NOT_CHECKED = {

@@ -8,10 +8,9 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from rlspec.adapters.buffers.sb3 import ENTRIES
-from rlspec.adapters.entries import Settings, agents, apart, buffers
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.buffers.sb3 import BUFFERS
 from rlspec.adapters.sb3_tables import plant
+from rlspec.adapters.subjects import Settings, Subject, agents, apart
 from rlspec.auditing.lab.lab import ACTION_SIZE, Lab
 
 __all__ = ["NOT_CHECKED", "plant", "subjects"]
@@ -79,7 +78,7 @@ def subjects() -> Iterator[Subject]:
         algorithm = getattr(import_module("sb3_contrib" if name in _CONTRIB else "stable_baselines3"), name)
         update = _on_policy if kind in ("a2c", "ppo", "trpo") else _off_policy
         yield from agents(name, kind, partial(update, algorithm, kind), settings)
-    yield from buffers(ENTRIES)
+    yield from BUFFERS
 
 
 def _build(algorithm: Any, options: Settings, lab: Lab, **fixed: Any) -> Any:

@@ -14,9 +14,17 @@ from skrl.models.torch import CategoricalMixin, DeterministicMixin, GaussianMixi
 from skrl.resources.noises.torch import GaussianNoise
 from skrl.trainers.torch import SequentialTrainer
 
-from rlspec.adapters.buffers import Entry
-from rlspec.adapters.entries import Setting, Settings, Sweep, agents, apart, buffers, function, quietly
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import (
+    Setting,
+    Settings,
+    Subject,
+    Sweep,
+    agents,
+    apart,
+    buffer,
+    function,
+    quietly,
+)
 from rlspec.auditing.lab.lab import ACTION_SIZE
 from rlspec.checking.declaration import declare
 
@@ -216,5 +224,5 @@ def subjects() -> Iterator[Subject]:
         yield from agents("SequentialTrainer", "dqn", partial(_off_policy, "DQN", "dqn"), [(replay, {})])
         setting = _apart_ends(rollout, {"normalize_advantages": "rollout"})
         yield from agents("SequentialTrainer", "a2c", partial(_on_policy, "A2C", "a2c"), [setting])
-    batched = Entry("RandomMemory", _BatchedMemory, "ring", {"steps_per_call": "several"})
-    yield from buffers([Entry("RandomMemory", _Memory, "ring"), batched])
+    yield buffer("RandomMemory", _Memory, "ring")
+    yield buffer("RandomMemory", _BatchedMemory, "ring", {"steps_per_call": "several"})

@@ -18,9 +18,8 @@ from tianshou.env import DummyVectorEnv
 from torch import nn
 from torch.distributions import Categorical, Independent, Normal
 
-from rlspec.adapters.buffers.tianshou import ENTRIES
-from rlspec.adapters.entries import Setting, Sweep, agents, apart, buffers, function
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.buffers.tianshou import BUFFERS
+from rlspec.adapters.subjects import Setting, Subject, Sweep, agents, apart, function
 from rlspec.checking.declaration import declare
 
 NOT_CHECKED = {
@@ -263,4 +262,4 @@ def subjects() -> Iterator[Subject]:
     gae = declare(_gae, layout="T", returns=("returns", "advantages"))
     yield function("Algorithm.compute_episodic_return", gae, "gae", "numpy")
     yield function("DiscreteBCQPolicy", _bcq_action, "bcq_action")
-    yield from buffers(ENTRIES)
+    yield from BUFFERS

@@ -71,6 +71,12 @@ def test_a_fault_at_a_tie_or_a_zero_is_wrong(name):
     assert audit(FAULTY[name]).verdict == "wrong"
 
 
+def test_summed_ties_are_named():
+    report = audit(among_the_best(summed))
+    assert report.fault == "ties_summed"
+    assert "it has gamma 2 Q_target(s" in report.problem or "it has gamma 3 Q_target(s" in report.problem
+
+
 def test_dropping_the_steps_without_reward_is_no_pass():
     report = audit(variant(store=lambda self, step: step.r and self.memory.append(step)))
     assert report.verdict == "unchecked"

@@ -22,6 +22,8 @@ FAULTS = {
         r"SACLoss {'skip_done_states": ("wrong", "only timed out"),
         r"DiscreteSACLoss {'skip_done_states": ("wrong", "a time-out is treated as a termination"),
         r"(Discrete)?IQLLoss {'n_steps": ("wrong", "discounted once"),
+        r"DQNLoss {(?!.*categorical)": ("wrong", "tied best actions are summed"),
+        r"DiscreteCQLLoss {(?!.*categorical)": ("wrong", "tied best actions are summed"),
         r"DiscreteCQLLoss {(?!'delay_value)": ("wrong", "the online table stands where the target"),
         r"DistributionalDQNLoss {'n_steps": ("crashed", "RuntimeError"),
         r"DistributionalDQNLoss {'support": ("crashed", "IndexError"),

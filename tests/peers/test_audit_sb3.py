@@ -29,12 +29,19 @@ def fault_in(subject):
     return None
 
 
-# test_buffers.py has the buffers.
-@pytest.mark.parametrize(
-    "subject",
-    [x for x in subjects() if not x.name.endswith("Buffer")],
-    ids=lambda x: f"{x.name}-{'-'.join(x.options)}",
-)
+def settings():
+    """Classes share their options' code, so a case is slow once its class and its setting have been seen."""
+    seen = set()
+    # test_buffers.py has the buffers.
+    for x in (x for x in subjects() if not x.name.endswith("Buffer")):
+        shown = {x.name, (repr(x.options), fault_in(x))}
+        yield pytest.param(
+            x, id=f"{x.name}-{'-'.join(x.options)}", marks=[pytest.mark.slow] * (shown <= seen)
+        )
+        seen |= shown
+
+
+@pytest.mark.parametrize("subject", list(settings()))
 def test_each_setting_gets_its_verdict(subject):
     verdict, words = fault_in(subject) or ("passed", "No counterexample")
     report = subject.report()

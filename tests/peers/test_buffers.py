@@ -4,8 +4,6 @@ import importlib
 
 import pytest
 
-from rlspec.adapters.entries import buffers
-
 pytestmark = pytest.mark.peers
 
 # Every audit not listed here passes. Each listed one fails on this field, in a program with this move.
@@ -30,7 +28,7 @@ FAILURES = {
 def test_only_the_known_faults_are_found(adapter, library):
     pytest.importorskip(library)
     expected = dict(FAILURES[adapter, library])
-    for subject in buffers(importlib.import_module(f"rlspec.adapters.buffers.{adapter}").ENTRIES):
+    for subject in importlib.import_module(f"rlspec.adapters.buffers.{adapter}").BUFFERS:
         name, options, report = subject.name, subject.options, subject.report()
         if (name, *options) in expected:
             aspect, move = expected.pop((name, *options))

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from ribs.archives import CVTArchive, DNSArchive, GridArchive
 
-from rlspec.adapters.buffers import Entry
-from rlspec.adapters.entries import buffers
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import Subject, buffer
 
 
 class Archive:
@@ -66,16 +64,16 @@ def dns(capacity, k, seed):
     return Archive(DNSArchive(solution_dim=2, measure_dim=2, capacity=capacity, k_neighbors=k, seed=seed))
 
 
-ENTRIES = (
-    Entry("GridArchive", grid, "grid"),
-    Entry("GridArchive", grid_float32, "grid", {"dtype": "float32"}),
-    Entry("GridArchive.add_single", grid_singly, "grid"),
-    Entry("CVTArchive", cvt, "cvt"),
-    Entry("CVTArchive", cvt_brute_force, "cvt", {"nearest_neighbors": "brute_force"}),
-    Entry("DNSArchive", dns, "dns", declared={"selection": "published"}),
+BUFFERS = (
+    buffer("GridArchive", grid, "grid"),
+    buffer("GridArchive", grid_float32, "grid", {"dtype": "float32"}),
+    buffer("GridArchive.add_single", grid_singly, "grid"),
+    buffer("CVTArchive", cvt, "cvt"),
+    buffer("CVTArchive", cvt_brute_force, "cvt", {"nearest_neighbors": "brute_force"}),
+    buffer("DNSArchive", dns, "dns", selection="published"),
 )
 NOT_CHECKED = {"Other archives, emitters and schedulers": "they have no adapter"}
 
 
 def subjects() -> Iterator[Subject]:
-    return buffers(ENTRIES)
+    yield from BUFFERS

@@ -11,7 +11,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.logger import Logger
 
-from rlspec.adapters.buffers import Entry
+from rlspec.adapters.subjects import buffer
 
 _OBSERVATIONS, _ACTIONS = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(10_000)
 
@@ -59,9 +59,9 @@ def without_time_outs(capacity, envs):
     return Replay(capacity, envs, handle_timeout_termination=False)
 
 
-ENTRIES = (
-    Entry("ReplayBuffer", Replay, "ring"),
-    Entry("ReplayBuffer", without_time_outs, "ring", {"handle_timeout_termination": False}),
-    Entry("DictReplayBuffer", keyed, "ring"),
-    Entry("NStepReplayBuffer", n_step, "n_step"),
+BUFFERS = (
+    buffer("ReplayBuffer", Replay, "ring"),
+    buffer("ReplayBuffer", without_time_outs, "ring", {"handle_timeout_termination": False}),
+    buffer("DictReplayBuffer", keyed, "ring"),
+    buffer("NStepReplayBuffer", n_step, "n_step"),
 )

@@ -16,7 +16,7 @@ from tianshou.data import (
 )
 from tianshou.env import DummyVectorEnv
 
-from rlspec.adapters.buffers import Entry
+from rlspec.adapters.subjects import buffer
 
 _NAMES = {
     "observations": "obs",
@@ -104,12 +104,12 @@ def prioritised_vector(capacity, envs, alpha, beta):
     return Replay(PrioritizedVectorReplayBuffer(capacity * envs, envs, alpha=alpha, beta=beta))
 
 
-ENTRIES = (
-    Entry("ReplayBuffer", ring, "ring"),
-    Entry("ReplayBuffer", without_next, "ring", {"ignore_obs_next": True}),
-    Entry("VectorReplayBuffer", vector, "ring"),
-    Entry("Algorithm.compute_nstep_return", NStep, "n_step"),
-    Entry("PrioritizedReplayBuffer", prioritised, "prioritised"),
-    Entry("PrioritizedReplayBuffer", prioritised_over_buffer, "prioritised", {"weight_norm": False}),
-    Entry("PrioritizedVectorReplayBuffer", prioritised_vector, "prioritised"),
+BUFFERS = (
+    buffer("ReplayBuffer", ring, "ring"),
+    buffer("ReplayBuffer", without_next, "ring", {"ignore_obs_next": True}),
+    buffer("VectorReplayBuffer", vector, "ring"),
+    buffer("Algorithm.compute_nstep_return", NStep, "n_step"),
+    buffer("PrioritizedReplayBuffer", prioritised, "prioritised"),
+    buffer("PrioritizedReplayBuffer", prioritised_over_buffer, "prioritised", {"weight_norm": False}),
+    buffer("PrioritizedVectorReplayBuffer", prioritised_vector, "prioritised"),
 )

@@ -8,8 +8,7 @@ from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, PrioritizedSampler, ReplayBuffer, SliceSampler
 from torchrl.objectives import HardUpdate, LossModule, SoftUpdate
 
-from rlspec.adapters.buffers import Entry
-from rlspec.adapters.entries import quietly
+from rlspec.adapters.subjects import buffer, quietly
 
 _NAMES = {
     "observations": "observation",
@@ -119,21 +118,20 @@ def hard(online, period):
     return Target(online, HardUpdate, value_network_update_interval=period)
 
 
-_BY_EPISODE = {"starts": "episode-first"}
-ENTRIES = (
-    Entry("ReplayBuffer", Replay, "ring"),
-    Entry("SliceSampler", Slices, "sequence", declared=_BY_EPISODE),
-    Entry("SliceSampler", cached_slices, "sequence", {"cache_values": True}, _BY_EPISODE),
-    Entry("SoftUpdate", soft, "target", declared={"buffers": "own", "tau": [0.25, 0.005]}),
-    Entry("HardUpdate", hard, "target", declared={"buffers": "own"}),
+BUFFERS = (
+    buffer("ReplayBuffer", Replay, "ring"),
+    buffer("SliceSampler", Slices, "sequence", starts="episode-first"),
+    buffer("SliceSampler", cached_slices, "sequence", {"cache_values": True}, starts="episode-first"),
+    buffer("SoftUpdate", soft, "target", buffers="own", tau=[0.25, 0.005]),
+    buffer("HardUpdate", hard, "target", buffers="own"),
 )
 PRIORITISED = (
-    Entry("PrioritizedSampler", Prioritised, "prioritised"),
-    Entry(
+    buffer("PrioritizedSampler", Prioritised, "prioritised"),
+    buffer(
         "PrioritizedSampler",
         prioritised_within_buffer,
         "prioritised",
         {"max_priority_within_buffer": True},
-        {"new": "stored"},
+        new="stored",
     ),
 )

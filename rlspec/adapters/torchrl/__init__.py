@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from torchrl.data.replay_buffers import samplers
 
-from rlspec.adapters.buffers.torchrl import ENTRIES, PRIORITISED
-from rlspec.adapters.entries import buffers
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.buffers.torchrl import BUFFERS, PRIORITISED
+from rlspec.adapters.subjects import Subject
 from rlspec.adapters.torchrl import functions, off_policy, on_policy
 
 _HAS_SUM_TREE = samplers.SumSegmentTreeFp32 is not None
@@ -33,4 +32,4 @@ NOT_CHECKED = {
 def subjects() -> Iterator[Subject]:
     for part in (off_policy, on_policy, functions):
         yield from part.subjects()
-    yield from buffers([*ENTRIES, *PRIORITISED * _HAS_SUM_TREE])
+    yield from (*BUFFERS, *PRIORITISED * _HAS_SUM_TREE)

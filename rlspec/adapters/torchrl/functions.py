@@ -14,8 +14,7 @@ from torchrl.objectives import DiscreteCQLLoss, DistributionalDQNLoss, IQLLoss
 from torchrl.objectives.utils import _clip_value_loss, distance_loss
 from torchrl.objectives.value import functional
 
-from rlspec.adapters.entries import Settings, function
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import Settings, Subject, function
 from rlspec.checking.declaration import declare
 
 

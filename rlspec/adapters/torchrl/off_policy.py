@@ -15,8 +15,7 @@ from torchrl.data.postprocs import MultiStep
 from torchrl.envs.transforms.rb_transforms import MultiStepTransform
 from torchrl.modules import DistributionalQValueActor, QValueActor
 
-from rlspec.adapters.entries import Setting, Sweep, agents, apart
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import Setting, Subject, Sweep, agents, apart
 from rlspec.adapters.torchrl import networks
 from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 
@@ -118,9 +117,15 @@ def _learned(entropy: float) -> Setting:
     return {"target_entropy": "auto"}, {"target_entropy": entropy}
 
 
+def _by_index(*settings: Setting) -> list[Setting]:
+    """One-hot actions make a greedy target wrong at a tie. Indices show the rest of the update."""
+    return [({**options, "action_space": "categorical"}, declared) for options, declared in settings]
+
+
 # `n_steps`, `done_keys`, `n_envs`, `padded` and `priority_weight` describe the batch that a loss is given.
 _DEFAULT: Setting = {}, {}
 _INDICES: Setting = {"action_space": "categorical"}, {}
+_DOUBLE: Setting = {"double_dqn": True}, {"double": True}
 _SQUARED: Setting = {"loss_function": "l2"}, {}
 _WEIGHTED: Setting = {"priority_weight": True}, {"prioritised": True}
 # MultiStep leaves the flags in `done_keys` where they were. With `terminated` out of that list, its
@@ -161,16 +166,18 @@ _SWEEP: Sweep = (
         {},
         [
             _DEFAULT,
-            _INDICES,
-            _ONLINE_VALUE,
-            _WEIGHTED,
-            _WINDOWS,
-            _PADDED,
-            ({"loss_function": "smooth_l1", "reduction": "sum"}, {}),
-            ({"double_dqn": True}, {"double": True}),
-            ({"action_mask_key": "action_mask"}, {"masked": True}),
-            ({"action_mask_key": "action_mask", "double_dqn": True}, {"masked": True, "double": True}),
-            ({"double_dqn": True, "action_space": "categorical"}, {"double": True}),
+            _DOUBLE,
+            *_by_index(
+                _DEFAULT,
+                _DOUBLE,
+                _ONLINE_VALUE,
+                _WEIGHTED,
+                _WINDOWS,
+                _PADDED,
+                ({"loss_function": "smooth_l1", "reduction": "sum"}, {}),
+                ({"action_mask_key": "action_mask"}, {"masked": True}),
+                ({"action_mask_key": "action_mask", "double_dqn": True}, {"masked": True, "double": True}),
+            ),
         ],
     ),
     (
@@ -215,10 +222,12 @@ _SWEEP: Sweep = (
         _q_learning,
         {"cql_weight": 1.0},
         [
-            _DEFAULT,
-            _INDICES,
             _ONLINE_VALUE,
-            *(({**_ONLINE_VALUE[0], **a}, {**_ONLINE_VALUE[1], **b}) for a, b in (_WINDOWS, _PADDED)),
+            *_by_index(
+                _DEFAULT,
+                _ONLINE_VALUE,
+                *(({**_ONLINE_VALUE[0], **a}, {**_ONLINE_VALUE[1], **b}) for a, b in (_WINDOWS, _PADDED)),
+            ),
         ],
     ),
 )
@@ -230,4 +239,5 @@ def subjects() -> Iterator[Subject]:
     for name, windows in (("MultiStep", _multi_step), ("MultiStepTransform", _multi_step_transform)):
         settings = [({"n_steps": n, "loss": "DQNLoss"}, {"n_step": n}) for n in (1, 2, 3)]
         settings.append(({"loss": "DQNLoss", "n_envs": 2, **_WINDOWS[0]}, _WINDOWS[1]))
-        yield from agents(name, "dqn", partial(_update, "DQNLoss", _q_learning, windows=windows), settings)
+        update = partial(_update, "DQNLoss", _q_learning, windows=windows)
+        yield from agents(name, "dqn", update, _by_index(*settings))

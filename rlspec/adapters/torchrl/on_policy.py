@@ -11,8 +11,7 @@ import torch
 from torchrl import objectives
 from torchrl.objectives import value as estimators
 
-from rlspec.adapters.entries import Setting, Sweep, agents, apart, quietly
-from rlspec.adapters.libraries import Subject
+from rlspec.adapters.subjects import Setting, Subject, Sweep, agents, apart, quietly
 from rlspec.adapters.torchrl import networks
 
 

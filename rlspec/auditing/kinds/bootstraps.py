@@ -60,8 +60,10 @@ def greedy_worth(view: View, online: list[Number], target: list[Number], scored:
         [value] = reference.double_q_target(nothing, [target], [online], [False], 1)
         return Worth(value, "Q({0}, argmax Q_target({0}))")
     keys = online if view.options.double else target
-    [value] = reference.double_q_target(nothing, [keys], [scored], [False], 1)
     apart, tied = _best(online)[0] != _best(target)[0], len(_best(keys)) > 1
+    if tied and view.fault is Fault.TIES_SUMMED:
+        return Worth(nx.total(scored[a] for a in _best(keys)), f"{len(_best(keys))} {name}({{}})")
+    [value] = reference.double_q_target(nothing, [keys], [scored], [False], 1)
     label = f"{name}({{0}}, argmax Q({{0}}))" if view.options.double else f"{name}({{}})"
     return Worth(value, label, frozenset([DISAGREEMENT] * apart + [TIE] * tied))
 

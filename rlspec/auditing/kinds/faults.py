@@ -24,6 +24,7 @@ class Fault(Enum):
     TARGET_PICKS = "the target table picks the action and the online table scores it"
     ONLINE_BOOTSTRAP = "the online table stands where the target table belongs"
     MEAN_OVER_ACTIONS = "the bootstrap is the mean over actions, not the best"
+    TIES_SUMMED = "the values of tied best actions are summed"
     BEST_PER_QUANTILE = "the best action is taken for each quantile apart"
     UNMASKED = "the best next action is sought among forbidden ones too"
     UNWEIGHTED = "the importance weights are left out"

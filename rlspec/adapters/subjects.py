@@ -1,23 +1,40 @@
-"""The three sorts of subject: a whole update, a plain function, and a buffer."""
+"""What an adapter offers to be audited: a whole update, a plain function, and a buffer."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rlspec.adapters.buffers import Entry
-from rlspec.adapters.libraries import Subject
 from rlspec.auditing.api import audit
 from rlspec.auditing.buffers import audit_buffer
 from rlspec.auditing.lab.lab import Lab
 from rlspec.checking.api import check
+from rlspec.checking.report import Report
 
 Settings = dict[str, Any]
 # The options of a constructor, and what they mean as a declaration.
 Setting = tuple[Settings, Settings]
 # Rows of a class, how to build it, and its settings. Each adapter has its own columns.
 Sweep = tuple[tuple[Any, ...], ...]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`options` go to the constructor of the class. `run` is `rlspec.audit` or `rlspec.check`, with all
+    but `raises`, `seed` and `profile` filled in."""
+
+    name: str
+    options: Mapping[str, object]
+    run: Callable[..., Report]
+
+    def report(self, seed: int | None = None, profile: str | None = None) -> Report:
+        with warnings.catch_warnings(action="ignore"):
+            report = self.run(raises=False, seed=seed, profile=profile)
+        setting = ", ".join(f"{name}={value!r}" for name, value in self.options.items()) or "defaults"
+        return replace(report, candidate=self.name, setting=setting)
 
 
 def agents(
@@ -35,11 +52,11 @@ def function(name: str, candidate: Any, operator: str, arrays: str = "torch", **
     return Subject(name, options, partial(check, candidate, operator, arrays=arrays, save=False))
 
 
-def buffers(entries: Iterable[Entry]) -> Iterator[Subject]:
-    for entry in entries:
-        yield Subject(
-            entry.name, entry.options, partial(audit_buffer, entry.make, entry.kind, **entry.declared)
-        )
+def buffer(
+    name: str, make: Callable[..., Any], kind: str, options: Settings | None = None, **declared: Any
+) -> Subject:
+    """`options` are the library's, which `make` applies."""
+    return Subject(name, options or {}, partial(audit_buffer, make, kind, **declared))
 
 
 def apart(options: Settings, *own: str) -> Settings:
