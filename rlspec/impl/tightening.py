@@ -60,27 +60,27 @@ def lql_chunked_loss(
 
 
 class _Windows(NamedTuple):
-    """For each step that has another `length` on: the rewards between, and whether both share an episode."""
+    """For each step that has another `length` on: the rewards between, and whether an episode ends there."""
 
     length: int
     discount: float
     earned: Tensor
-    linked: Tensor
+    cut: Tensor
 
     def doubled(self) -> "_Windows":
-        length, discount, earned, linked = self
-        earned = earned[..., :-length] + discount * earned[..., length:]
-        return _Windows(2 * length, discount**2, earned, linked[..., :-length] & linked[..., length:])
+        length, discount, earned, cut = self
+        earned = earned[:-length] + discount * earned[length:]
+        return _Windows(2 * length, discount**2, earned, cut[:-length] | cut[length:])
 
     def carry_back(self, lower: Tensor) -> Tensor:
         """The lower bounds that follow from those `length` steps later."""
-        carried = self.earned + self.discount * lower[..., self.length :]
-        return pad(carried.where(self.linked, -torch.inf), (0, self.length), value=-torch.inf)
+        carried = self.earned + self.discount * lower[self.length :]
+        return pad(carried.masked_fill(self.cut, -torch.inf), (0, self.length), value=-torch.inf)
 
     def carry_on(self, upper: Tensor) -> Tensor:
         """The upper bounds that follow from those `length` steps earlier."""
-        carried = (upper[..., : -self.length] - self.earned) / self.discount
-        return pad(carried.where(self.linked, torch.inf), (self.length, 0), value=torch.inf)
+        carried = (upper[: -self.length] - self.earned) / self.discount
+        return pad(carried.masked_fill(self.cut, torch.inf), (self.length, 0), value=torch.inf)
 
 
 def tightening_bounds(
@@ -105,12 +105,16 @@ def tightening_bounds(
     check_axes(rewards=(rewards, "... T"))
     check_range("gamma", gamma, 0, 1, open_low=True)
     check_count("n", n)
-    if rewards.shape[-1] < 2:
+    if rewards.shape[-1] < 2 or not rewards.numel():
         return torch.full_like(q_target, -torch.inf), torch.full_like(q_target, torch.inf)
-    paid = widened(rewards)
-    step = windows = _Windows(1, gamma, paid[..., :-1], ~(terminated | truncated)[..., :-1])
-    lower = paid + gamma * widened(next_values).masked_fill(terminated, 0)
-    upper = step.carry_on(widened(q_target))
+    # The rows are laid end to end, with a cut after each: torch is slow along a short axis.
+    paid, cut = (
+        widened(rewards).flatten(),
+        pad((terminated | truncated)[..., :-1], (0, 1), value=True).flatten(),
+    )
+    step = windows = _Windows(1, gamma, paid[:-1], cut[:-1])
+    lower = paid + gamma * widened(next_values).masked_fill(terminated, 0).flatten()
+    upper = step.carry_on(widened(q_target).flatten())
     # Each round extends the bounds' reach by the windows' length, so there are at most 2 log2(n).
     left = min(n, rewards.shape[-1] - 1) - 1
     while left:
@@ -118,7 +122,8 @@ def tightening_bounds(
         left -= windows.length
         if left and left % (2 * windows.length) == 0:
             windows = windows.doubled()
-    return step.carry_back(lower).to(q_target.dtype), step.carry_on(upper).to(q_target.dtype)
+    lower, upper = step.carry_back(lower).view(rewards.shape), step.carry_on(upper).view(rewards.shape)
+    return lower.to(q_target.dtype), upper.to(q_target.dtype)
 
 
 def tightening_loss(
