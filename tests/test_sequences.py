@@ -125,7 +125,8 @@ def multiplies(values, mask):
 
 def test_a_saved_case_keeps_its_nan(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first, again = (rlspec.check(multiplies, "masked_mean", raises=False) for _ in range(2))
+    first = rlspec.check(multiplies, "masked_mean", raises=False)
+    again = rlspec.replay(first.saved, multiplies, raises=False)
     assert first.fault == "masks-by-multiplying"
     assert np.isnan(first.counterexample.inputs["values"]).any()
     assert again.cases == 1
