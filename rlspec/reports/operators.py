@@ -26,10 +26,11 @@ def described(operator: Operator) -> dict[str, Any]:
         "source": operator.source,
         "inputs": [_input(operator, name) for name in operator.inputs],
         "outputs": [{"name": name, "axes": axes.split()} for name, axes in operator.outputs.items()],
+        "axes": {name: axis.noun for name, axis in operator.input_axes.items()},
         "constraints": [_statement(constraint) for constraint in operator.constraints],
         "contract": _statement(operator.predicate)
         if operator.predicate
-        else "The result equals the reference's.",
+        else "Unless said otherwise, the result equals the reference's up to rounding.",
         "conventions": [
             {
                 "name": convention.name,
@@ -102,11 +103,9 @@ def _sections(record: dict[str, Any]) -> Iterable[tuple[Sequence[str], list[Sequ
 
 def _prose(record: dict[str, Any]) -> list[str]:
     source = f"Source: {record['source']}." if record["source"] else ""
-    return [
-        text
-        for text in (record["summary"], " ".join([*record["constraints"], record["contract"]]), source)
-        if text
-    ]
+    axes = f"Axes: {', '.join(f'{name} {noun}s' for name, noun in record['axes'].items())}."
+    terms = " ".join([*[axes] * bool(record["axes"]), *record["constraints"], record["contract"]])
+    return [text for text in (record["summary"], terms, source) if text]
 
 
 def as_text(operator: Operator) -> str:
