@@ -141,8 +141,11 @@ def _table(source: str, mdp: "MDP", solution: "Solution") -> str:
         f"{certificate.error_bound:.2g} of the optimum, "
         f"and the policy loses at most {certificate.regret_bound:.2g}."
     )
+    sizes = (
+        f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in ((mdp.n_states, "state"), (mdp.n_actions, "action"))
+    )
     lines = [
-        f"{source}: {mdp.n_states:,} states, {mdp.n_actions:,} actions, gamma = {brief(mdp.gamma)}\n",
+        f"{source}: {', '.join(sizes)}, gamma = {brief(mdp.gamma)}\n",
         *(f"{state:>7}  {action:<{width}}  {value}" for state, action, value in rows),
         *([f"  and {mdp.n_states - MAX_ROWS:,} more: --json prints all"] if mdp.n_states > MAX_ROWS else []),
         f"\nValue from the start: {shown(_start_value(mdp, solution))}",

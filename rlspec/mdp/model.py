@@ -65,7 +65,8 @@ class MDP:
 
     @property
     def n_actions(self) -> int:
-        return len(self.outcomes[0])
+        # A table works out the fractions of any state that it is asked for.
+        return self.outcomes.n_actions if isinstance(self.outcomes, OutcomeTable) else len(self.outcomes[0])
 
     def replace(self, **changes: Any) -> "MDP":
         """A copy with other `outcomes`, `gamma`, `start` or labels."""

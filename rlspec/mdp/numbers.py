@@ -129,33 +129,35 @@ def to_numpy(array: Any) -> np.ndarray:
 @lru_cache(maxsize=4096, typed=True)
 def _meaning_of_float(value: Any) -> Fraction:
     """The simplest of its binary value and the short decimal and small fraction, if any, that round to it."""
-    if not np.isfinite(value):
-        raise ValueError(f"{value} is not a finite number")
-    precision, binary = np.finfo(type(value)), Fraction(*value.as_integer_ratio())
-    if not binary:
+    try:
+        numerator, denominator = value.as_integer_ratio()
+    except (OverflowError, ValueError):
+        raise ValueError(f"{value} is not a finite number") from None
+    if not numerator:
         return ZERO
+    kind, precision = type(value), np.finfo(type(value))
     # Each reading is ranked by about how many numbers of its form are as simple as it is.
-    readings = [(abs(binary.numerator) // (binary.numerator & -binary.numerator), binary)]
-    decimal = Decimal(np.format_float_scientific(value, trim="-"))
-    if (digits := len(decimal.as_tuple().digits)) <= precision.precision:
-        readings.append((10**digits, Fraction(decimal)))
-    simple = _simple_fraction(binary, bits=3 * precision.nmant // 4)
-    if simple and type(value)(simple.numerator) / type(value)(simple.denominator) == value:
-        readings.append((abs(simple.numerator) * simple.denominator, simple))
-    return min(readings)[1]
+    readings = [(abs(numerator) // (numerator & -numerator), numerator, denominator)]
+    decimal = np.format_float_scientific(value, trim="-")
+    if (digits := len(decimal.partition("e")[0].lstrip("-").replace(".", ""))) <= precision.precision:
+        readings.append((10**digits, *Decimal(decimal).as_integer_ratio()))
+    top, bottom = _simple_fraction(numerator, denominator, bits=3 * precision.nmant // 4)
+    if top and bottom and kind(top) / kind(bottom) == value:
+        readings.append((abs(top) * bottom, top, bottom))
+    return Fraction(*min(readings)[1:])
 
 
-def _simple_fraction(value: Fraction, bits: int) -> Fraction | None:
-    """The last convergent p/q of `value` with |p| q below 2**bits: few floats lie that near one by chance."""
-    rest, divisor = abs(value.numerator), value.denominator
-    previous, last = (0, 1), (1, 0)
+def _simple_fraction(numerator: int, denominator: int, bits: int) -> tuple[int, int]:
+    """The last convergent p/q with |p| q below 2**bits, or 1/0: few floats lie that near one by chance."""
+    rest, divisor = abs(numerator), denominator
+    p, q, last_p, last_q = 1, 0, 0, 1
     while divisor:
         whole, remainder = divmod(rest, divisor)
-        convergent = (whole * last[0] + previous[0], whole * last[1] + previous[1])
-        if (convergent[0] * convergent[1]) >> bits:
+        next_p, next_q = whole * p + last_p, whole * q + last_q
+        if (next_p * next_q) >> bits:
             break
-        previous, last, rest, divisor = last, convergent, divisor, remainder
-    return Fraction(last[0] if value >= 0 else -last[0], last[1]) if last[1] else None
+        p, q, last_p, last_q, rest, divisor = next_p, next_q, p, q, divisor, remainder
+    return (p if numerator > 0 else -p), q
 
 
 def _intended_row(values: Sequence[Any], probabilities: list[Fraction]) -> list[Fraction] | None:
