@@ -39,7 +39,7 @@ def test_one_id_a_check_and_a_printed_seed(run):
 def test_a_failure_is_the_report_alone(run):
     result = run("wrong", "", "-k", "values")
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["WRONG  storm_step*", '*"it uses nu for 1 - nu"*', "Saved to *"])
+    result.stdout.fnmatch_lines(["WRONG  storm_step*", '*"it uses 1 - nu for nu"*', "Saved to *"])
     assert "rlspec/checking" not in result.stdout.str()
 
 
