@@ -159,13 +159,14 @@ def test_each_kind_of_step_keeps_to_the_certificate(name, gamma, tol):
 
 
 @pytest.mark.parametrize("name", ["costly grid", "leaking", "roaming"])
-def test_python_and_numba_give_the_same_bits(name, monkeypatch):
+def test_python_numba_and_threads_give_the_same_bits(name, monkeypatch):
     answers = []
-    for budget in (10**12, 0):
+    for budget, threads in [(10**12, 1), (0, 1), (0, 3)]:
+        monkeypatch.setattr(loops, "threads_for", lambda _, threads=threads: threads)
         monkeypatch.setattr(loops, "_outcomes_left", budget)
         found = solve(HARD[name](0.999), exact=False)
         answers.append((found.values.tobytes(), found.q_values.tobytes(), found.policy, found.certificate))
-    assert answers[0] == answers[1]
+    assert answers[0] == answers[1] == answers[2]
 
 
 def test_a_small_solve_loads_neither_numba_nor_scipy():

@@ -72,17 +72,14 @@ class _Search:
         self.last_residual = math.inf
 
     def back_up(self, margin: float) -> tuple[float, float, int]:
-        found: tuple[float, float, int] = self.problem.run(
-            loops.back_up, self.gain, self.values, margin, self.q.ravel(), self.best, self.policy
-        )
-        return found
+        return self.problem.back_up(self.gain, self.values, margin, self.q.ravel(), self.best, self.policy)
 
     def step(self, low: float, residual: float, switched: int, goal: float) -> None:
         """Move on from a backup whose changes began at `low`, towards a residual of `goal`."""
         is_slow = residual * min(residual / self.last_residual, 1) ** max(self.patience / 8, 1) > goal
         self.solved = self.spent >= self.patience or (is_slow and not switched and self.spent > EASY_ROUNDS)
-        self.last_residual = residual
-        if self.stalled and not self.in_place and self._best_state_is_known(residual):
+        creeps, self.last_residual = residual > self.last_residual / 2, residual
+        if (self.stalled or creeps) and not self.in_place and self._best_state_is_known(residual):
             self.values += low / self.problem.gap
             self.in_place = True
         if self.in_place:
@@ -147,8 +144,15 @@ class _Search:
         self.problem.run(loops.follow, self.problem.gap, self.gain, *rows, *self.chain)
 
     def _sweep(self, pairs: int, goal: float = -1.0) -> tuple[float, float]:
-        spare, work = self.values if self.in_place else self.best, 2 * pairs * int(self.chain[0][-1])
-        found: tuple[float, float] = loops.run(
-            loops.sweep, work, *self.chain, self.order, self.values, spare, pairs, goal
-        )
-        return found
+        rows, size, outcomes = (*self.chain, self.order), len(self.values), int(self.chain[0][-1])
+        if self.in_place or loops.threads_for(outcomes) == 1:
+            arrays = self.values, self.values if self.in_place else self.best
+            low, high = loops.run(loops.sweep, 2 * pairs * outcomes, *rows, *arrays, 2 * pairs, goal, 0, size)
+            return low, high
+        # Threads must meet after each sweep.
+        for _ in range(pairs):
+            loops.share(loops.sweep, outcomes, size, *rows, self.values, self.best, 1, goal)
+            low, high = loops.share(loops.sweep, outcomes, size, *rows, self.best, self.values, 1, goal)
+            if high - low <= goal:
+                break
+        return low, high

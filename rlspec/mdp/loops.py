@@ -8,7 +8,9 @@ flattened. Values are held less the constant gain / (1 - gamma), which takes `ga
 # mypy: disable-error-code="no-untyped-def"
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from math import inf
 from typing import Any
 
@@ -16,6 +18,8 @@ import numpy as np
 
 # Python takes as long over this many outcomes as Numba takes to load.
 _outcomes_left = 3_000_000
+# Starting a thread is repaid by this many.
+OUTCOMES_PER_THREAD = 500_000
 
 
 def expect(outcomes: int) -> None:
@@ -34,6 +38,27 @@ def run(loop: Callable[..., Any], outcomes: int, *arguments: Any) -> Any:
     return loop(*(x.data if isinstance(x, np.ndarray) else x for x in arguments))
 
 
+def threads_for(outcomes: int) -> int:
+    if outcomes < 2 * OUTCOMES_PER_THREAD:
+        return 1
+    from numba import config
+
+    return int(min(config.NUMBA_NUM_THREADS, outcomes // OUTCOMES_PER_THREAD))
+
+
+def share(loop: Callable[..., Any], outcomes: int, n_states: int, *arguments: Any) -> Any:
+    """`run` a loop over independent states, in threads if long. It returns (least, greatest, *counts)."""
+    threads = threads_for(outcomes)
+    if threads == 1:
+        return run(loop, outcomes, *arguments, 0, n_states)
+    compiled = _compiled(loop)
+    mine, *others = pairwise(n_states * thread // threads for thread in range(threads + 1))
+    with ThreadPoolExecutor(threads - 1) as pool:
+        futures = [pool.submit(compiled, *arguments, *states) for states in others]
+        lows, highs, *counts = zip(compiled(*arguments, *mine), *(f.result() for f in futures), strict=True)
+    return min(lows), max(highs), *map(sum, counts)
+
+
 @cache
 def _compiled(loop: Callable[..., Any]) -> Any:
     from numba import njit
@@ -41,19 +66,22 @@ def _compiled(loop: Callable[..., Any]) -> Any:
     return njit(cache=True, nogil=True, error_model="numpy")(loop)
 
 
-def back_up(offsets, targets, probabilities, rewards, gamma, gain, values, margin, q, best, policy):
-    """Fill `q`, its maxima `best` and the greedy `policy`.
+def back_up(
+    offsets, targets, probabilities, rewards, gamma, gain, values, margin, q, best, policy, start, stop
+):
+    """Fill `q`, its maxima `best` and the greedy `policy`, for the states from `start` to `stop`.
 
     Returns the least and greatest of best - values, and how many states gained over `margin` by switching.
     """
     n_actions = len(rewards) // len(values)
-    for pair in range(len(rewards)):
+    # Told that an index is not negative, Numba spares the wrap-around.
+    for pair in range(max(start * n_actions, 0), stop * n_actions):
         total = 0.0
         for k in range(offsets[pair], offsets[pair + 1]):
             total += probabilities[k] * values[targets[k]]
         q[pair] = rewards[pair] - gain + gamma * total
     low, high, switched = inf, -inf, 0
-    for state in range(len(values)):
+    for state in range(max(start, 0), stop):
         first = state * n_actions
         top, choice = q[first], 0
         for action in range(1, n_actions):
@@ -114,15 +142,15 @@ def follow(
         held[row], ends[row + 1], paid[row] = policy[state], end, (rewards[pair] - gain) * factor
 
 
-def sweep(ends, to, weights, paid, order, values, spare, count, goal):
-    """Sweep `values` 2 `count` times, or until changes span only `goal`. Returns the last least and greatest.
+def sweep(ends, to, weights, paid, order, values, spare, count, goal, start, stop):
+    """Sweep `count` times, or until changes span only `goal`. Returns the last sweep's least and greatest.
 
-    It is Gauss-Seidel if `spare` is `values` itself, and otherwise Jacobi.
+    It is Gauss-Seidel if `spare` is `values` itself, and otherwise Jacobi, which fills the two in turn.
     """
     low = high = 0.0
-    for done in range(2 * count):
+    for done in range(count):
         low, high = inf, -inf
-        for row in range(len(order)):
+        for row in range(max(start, 0), stop):
             total = paid[row]
             for k in range(ends[row], ends[row + 1]):
                 total += weights[k] * values[to[k]]

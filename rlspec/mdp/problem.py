@@ -69,9 +69,19 @@ class Problem:
             loop, len(self.rows.targets), *self.rows, self.rewards.ravel(), self.gamma, *arguments
         )
 
+    def back_up(
+        self, gain: float, values: np.ndarray, margin: float, *outputs: np.ndarray
+    ) -> tuple[float, float, int]:
+        """See `loops.back_up`."""
+        model = *self.rows, self.rewards.ravel(), self.gamma
+        found: tuple[float, float, int] = loops.share(
+            loops.back_up, len(self.rows.targets), len(values), *model, gain, values, margin, *outputs
+        )
+        return found
+
     def q_values(self, values: np.ndarray) -> np.ndarray:
         q_values, policy = np.empty(self.rewards.shape), np.zeros(len(values), np.uint32)
-        self.run(loops.back_up, 0.0, values, 0.0, q_values.ravel(), np.empty(len(values)), policy)
+        self.back_up(0.0, values, 0.0, q_values.ravel(), np.empty(len(values)), policy)
         return q_values
 
     def chain(self, policy: np.ndarray) -> tuple[Any, np.ndarray]:

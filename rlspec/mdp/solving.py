@@ -1,5 +1,6 @@
 """`solve` and `evaluate`: exact where that is quick, and certified float64 beyond."""
 
+from fractions import Fraction
 from typing import Any
 
 from rlspec.mdp.exact import MAX_EXACT_STATES, policy_evaluation, policy_iteration
@@ -51,4 +52,4 @@ def _is_exact(mdp: MDP, exact: bool | None) -> bool:
 
 
 def _tolerance(tol: Number | None) -> float | None:
-    return None if tol is None else float(min(positive(tol, "tol"), 10**300))
+    return None if tol is None else float(min(positive(tol, "tol"), Fraction(10**300)))
