@@ -1,10 +1,6 @@
 """The Triton bodies of the projection and the losses with no GPU: interpreted, and compiled for sm_90."""
 
-import os
-import subprocess
-import sys
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +8,7 @@ import torch
 import rlspec
 from rlspec import impl
 from rlspec.impl.kernels import dispatch
+from tests.kernels.no_gpu import INTERPRETING, assert_pass_interpreted, compiled_for_sm_90, natively
 from tests.kernels.rowwise_cases import (
     KERNELS,
     LAYOUTS,
@@ -24,9 +21,6 @@ from tests.kernels.rowwise_cases import (
 
 triton = pytest.importorskip("triton")
 
-# Triton reads this once, on import, so the interpreted tests run in a process of their own.
-INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-natively = pytest.mark.skipif(INTERPRETING, reason="needs Triton's compiler")
 every_operator = pytest.mark.parametrize("name", KERNELS)
 
 
@@ -44,12 +38,7 @@ def cuda_bodies(monkeypatch):
 @natively
 @pytest.mark.parametrize("tests", ["TestInterpreted", pytest.param("TestChecked", marks=pytest.mark.slow)])
 def test_the_source_in_the_interpreter(tests):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"{__file__}::{tests}"]
-    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(
-        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_pass_interpreted(f"{__file__}::{tests}")
 
 
 @every_operator
@@ -89,30 +78,9 @@ class TestChecked:
         assert rlspec.check(getattr(impl, name), name, save=False).ok
 
 
-def launches(name, shape, dtype, with_gradient, monkeypatch):
-    """Each kernel that a call would launch, with its arguments, and without running it."""
-    found = []
-    monkeypatch.setattr(triton.JITFunction, "run", lambda kernel, *given, **_: found.append((kernel, given)))
+def call(name, shape, dtype=torch.float32, with_gradient=True):
     arrays, numbers = inputs(name, shape, dtype)
-    getattr(impl, name)(arrays[0].requires_grad_(with_gradient), *arrays[1:], *numbers)
-    return found
-
-
-def assert_compiles(kernel, arguments):
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-    from triton.runtime.jit import mangle_type
-
-    given = list(zip(kernel.params, arguments, strict=True))
-    constants = {p.name: x for p, x in given if p.is_constexpr or x is None}
-    signature = {
-        p.name: "constexpr" if p.name in constants else p.annotation or mangle_type(x) for p, x in given
-    }
-    source = ASTSource(kernel, signature, constants)
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
-    assert compiled.asm["cubin"]
-    assert compiled.metadata.shared <= 48 * 1024
-    assert "atom." not in compiled.asm["ptx"]
+    return lambda: getattr(impl, name)(arrays[0].requires_grad_(with_gradient), *arrays[1:], *numbers)
 
 
 @natively
@@ -127,34 +95,17 @@ def assert_compiles(kernel, arguments):
     ids=str,
 )
 def test_compiles_for_sm_90(name, dtype, with_gradient, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    found = launches(name, (3, 5), dtype, with_gradient, monkeypatch)
-    assert found
-    for launch in found:
-        assert_compiles(*launch)
+    small, large = (
+        compiled_for_sm_90(call(name, shape, dtype, with_gradient), monkeypatch, tmp_path)
+        for shape in [(1, 2), (64, 304)]
+    )
+    assert small == large, "a size is compiled in"
 
 
 @natively
 @every_operator
-def test_no_size_or_hyperparameter_is_compiled_in(name, monkeypatch):
-    small, large = (launches(name, shape, torch.float32, True, monkeypatch) for shape in [(1, 2), (70, 300)])
-    for (kernel, arguments), (_, others) in zip(small, large, strict=True):
-        for parameter, one, other in zip(kernel.params, arguments, others, strict=True):
-            if parameter.is_constexpr:
-                assert one == other
-            elif not isinstance(one, torch.Tensor):
-                assert parameter.annotation == "fp64" or (
-                    parameter.annotation == "i64" and parameter.do_not_specialize
-                )
-
-
-@natively
-@pytest.mark.parametrize("name", KERNELS)
 def test_no_launch_is_given_an_array_of_pairs(name, monkeypatch):
-    rows, length = 2, 512
-    given = [
-        x
-        for _, arguments in launches(name, (rows, length), torch.float32, True, monkeypatch)
-        for x in arguments
-    ]
+    rows, length, given = 2, 512, []
+    monkeypatch.setattr(triton.JITFunction, "run", lambda kernel, *arguments, **_: given.extend(arguments))
+    call(name, (rows, length))()
     assert rows * length <= max(x.numel() for x in given if isinstance(x, torch.Tensor)) < 10 * rows * length

@@ -3,15 +3,12 @@
 import importlib
 import itertools
 import math
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-from rlspec.impl.kernels.scan import operator
+from rlspec.impl.kernels.scan.layout import FLAGS, READS, Scan, allocate
+from tests.kernels.no_gpu import INTERPRETING, assert_pass_interpreted, compiled_for_sm_90, natively
 from tests.kernels.scan_cases import (
     FLOATS,
     LAYOUTS,
@@ -24,33 +21,20 @@ from tests.kernels.scan_cases import (
     use_body,
 )
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 cuda = importlib.import_module("rlspec.impl.kernels.scan.cuda")
 
-# Triton reads this once, on import, so the interpreted tests run in a process of their own.
-INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-natively = pytest.mark.skipif(INTERPRETING, reason="needs Triton's compiler")
 SIZES = [1, 5, 33, 100, 200, 600, 3000, 5000, 10_000, 100_000]
+
+
+@pytest.fixture(autouse=True)
+def _no_switch_of_device(monkeypatch):
+    monkeypatch.setattr(cuda, "_SEVERAL_DEVICES", False)
 
 
 @natively
 def test_the_source_in_the_interpreter():
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        __file__,
-        "-k",
-        "TestInterpreted",
-    ]
-    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(
-        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_pass_interpreted(f"{__file__}::TestInterpreted")
 
 
 class TestInterpreted:
@@ -97,70 +81,50 @@ class TestInterpreted:
 
 
 def variants(kind, dtype):
-    """Every way that the launcher specialises the kernel, over a grid of sizes."""
-    found = set()
+    """A size and a layout for each way that the launcher specialises the kernel."""
+    found = {}
     for rows, steps, time_major in itertools.product(SIZES, SIZES, [False, True]):
         strides = [(1, rows) if time_major else (steps, 1)] * 6
         plan = cuda._plan(kind, dtype, -1, time_major, (rows, steps), *strides)
-        for summarise in {False, plan.chunks > 1 and kind != "n_step"}:
-            found.add((plan.warps, (*plan.arguments[-7:], summarise)))
-    return sorted(found, key=str)
+        found.setdefault((plan.warps, plan.chunks > 1, *plan.arguments[-7:]), (rows, steps, time_major))
+    return list(found.values())
 
 
-def assert_compiles(warps, constants, element):
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    kernel = cuda.scan_kernel
-    pointers = dict.fromkeys(kernel.arg_names[:9], f"*{element}") | {
-        "terminated": "*i1",
-        "truncated": "*i1",
+def launch(kind, dtype, rows, steps, time_major, **numbers):
+    shape, strides = (rows, steps), (1, rows) if time_major else (steps, 1)
+    arrays = {
+        name: torch.empty_strided(shape, strides, dtype=torch.bool if name in FLAGS else dtype, device="meta")
+        for name in READS[kind]
     }
-    signature = {
-        p.name: "constexpr" if p.is_constexpr else pointers.get(p.name, p.annotation) for p in kernel.params
-    }
-    aligned = {(place,): [["tt.divisibility", 16]] for place in range(9)}
-    source = ASTSource(kernel, signature, dict(zip(kernel.arg_names[-8:], constants, strict=True)), aligned)
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_warps": warps})
-    assert compiled.asm["cubin"]
-    assert compiled.metadata.shared <= 99 * 1024, "more shared memory than a consumer card has"
+    scan = Scan(kind, **arrays, **numbers)
+    return lambda: cuda.launch(scan, allocate(scan, time_major), time_major)
 
 
-@pytest.fixture
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-
-
-ELEMENTS = {torch.float32: "fp32", torch.float64: "fp64", torch.bfloat16: "bf16", torch.float16: "fp16"}
+DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 
 
 @natively
-@pytest.mark.usefixtures("private_cache")
-@pytest.mark.parametrize(("place", "kind"), list(enumerate(operator.READS)))
-def test_each_kind_compiles_for_sm_90(place, kind):
-    dtype = list(ELEMENTS)[place % 4]
+@pytest.mark.parametrize(("place", "kind"), list(enumerate(READS)))
+def test_each_kind_compiles_for_sm_90(place, kind, monkeypatch, tmp_path):
+    dtype = DTYPES[place % 4]
     found = variants(kind, dtype)
-    assert_compiles(*found[5 * place % len(found)], ELEMENTS[dtype])
+    compiled_for_sm_90(launch(kind, dtype, *found[5 * place % len(found)]), monkeypatch, tmp_path)
 
 
 @natively
 @pytest.mark.slow
-@pytest.mark.usefixtures("private_cache")
-@pytest.mark.parametrize("kind", operator.READS)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_every_variant_compiles_for_sm_90(kind, dtype):
+@pytest.mark.parametrize("kind", READS)
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_every_variant_compiles_for_sm_90(kind, dtype, monkeypatch, tmp_path):
     for variant in variants(kind, dtype):
-        assert_compiles(*variant, ELEMENTS[dtype])
+        compiled_for_sm_90(launch(kind, dtype, *variant), monkeypatch, tmp_path)
 
 
 @natively
-def test_no_size_or_hyperparameter_is_compiled_in():
-    integers = [p for p in cuda.scan_kernel.params if p.annotation == "i64"]
-    assert len(integers) == 11
-    assert all(p.do_not_specialize for p in integers)
-    assert [p.name for p in cuda.scan_kernel.params if p.annotation == "fp64"] == [
-        "gamma",
-        "lam",
-        "rho_max",
-        "c_max",
+def test_no_size_or_hyperparameter_is_compiled_in(monkeypatch, tmp_path):
+    calls = [
+        launch("n_step", torch.float32, 1, 260, False, gamma=1.0, n=1),
+        launch("n_step", torch.float32, 2**21, 2048, False, gamma=0.9, n=16),
     ]
+    (small,), (large,) = (compiled_for_sm_90(call, monkeypatch, tmp_path) for call in calls)
+    assert small is large

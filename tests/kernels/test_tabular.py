@@ -1,20 +1,13 @@
 """The tabular learners' operators, and their Triton bodies: interpreted, compiled for sm_90, and on a GPU."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 from rlspec.impl.agents.many_mdps import QLearningRuns, StormRuns
 from rlspec.impl.kernels.tabular import operator
 from tests.agents.test_many_mdps import NEEDS_GPU, mdps
+from tests.kernels.no_gpu import INTERPRETING, assert_pass_interpreted, compiled_for_sm_90, natively
 
-# Triton reads this once, on import, so the interpreted tests run in a process of their own.
-INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-natively = pytest.mark.skipif(INTERPRETING, reason="needs Triton's compiler")
 LEARNERS = pytest.mark.parametrize(
     ("kind", "settings"),
     [(QLearningRuns, {"initial": -1.0}), (StormRuns, {"forgetting": 5, "fraction": 0.5, "actor_step": 3})],
@@ -75,12 +68,7 @@ def test_transitions_past_two_to_the_31(kind, settings):
 
 @natively
 def test_the_source_in_the_interpreter():
-    pytest.importorskip("triton")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "Interpreted"]
-    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    root = Path(__file__).parents[2]
-    done = subprocess.run(command, env=environment, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_pass_interpreted(f"{__file__}::TestInterpreted")
 
 
 class TestInterpreted:
@@ -99,39 +87,28 @@ class TestInterpreted:
 
 
 @natively
-@pytest.mark.parametrize("name", ["q_learning", "storm_ac"])
+@LEARNERS
 @pytest.mark.parametrize(
-    ("element", "shape"),
+    ("dtype", "shape"),
     [
-        ("fp32", (64, 4)),
+        (torch.float32, (64, 4)),
         *(
-            pytest.param(element, shape, marks=pytest.mark.slow)
-            for element in ("fp32", "fp64")
+            pytest.param(dtype, shape, marks=pytest.mark.slow)
+            for dtype in (torch.float32, torch.float64)
             for shape in [(16, 2), (2048, 2), (16, 256), (256, 16)]
         ),
     ],
     ids=str,
 )
-def test_compiles_for_sm_90(name, element, shape, tmp_path, monkeypatch):
-    triton = pytest.importorskip("triton")
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
+def test_compiles_for_sm_90(kind, settings, dtype, shape, tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    from rlspec.impl.kernels.tabular import cuda
 
-    from rlspec.impl.kernels.tabular import cuda, triton_body
+    monkeypatch.setattr(operator, "_body", lambda _: cuda)
 
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernel = getattr(triton_body, name)
-    pointers = dict.fromkeys(["keys", "states", "visits", "sizes"], "*i64") | {
-        "log": "*i32",
-        "rates": "*fp64",
-    }
-    signature = {
-        p.name: "constexpr" if p.is_constexpr else p.annotation or pointers.get(p.name, f"*{element}")
-        for p in kernel.params
-    }
-    assert all(p.do_not_specialize for p in kernel.params if signature[p.name] in ("i32", "i64"))
-    source = ASTSource(kernel, signature, dict(zip(["HEIGHT", "WIDTH"], shape, strict=True)))
-    options = {"num_warps": cuda.warps(*shape, int(element[2:]) // 8)}
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
-    assert compiled.asm["cubin"]
-    assert compiled.metadata.shared <= 48 * 1024
+    def run(states, seeds, steps, gamma):
+        problem = [x.to(dtype) for x in mdps(1, states, shape[1])]
+        runs = kind(*problem, seeds=seeds, gamma=gamma, **settings)
+        return compiled_for_sm_90(lambda: runs.run(steps), monkeypatch, tmp_path)
+
+    assert run(shape[0], 1, 1, 0.5) == run(shape[0] - 1, 3, 16, 0.9), "a size is compiled in"

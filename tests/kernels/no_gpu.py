@@ -1,0 +1,54 @@
+"""Triton bodies with no GPU: run in the interpreter, or taken by Triton's own dispatch as far as a cubin."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from packaging.version import Version
+
+# Triton reads this once, on import, so the interpreted tests run in a process of their own.
+INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+natively = pytest.mark.skipif(INTERPRETING, reason="needs Triton's compiler")
+
+
+def assert_pass_interpreted(tests):
+    triton = pytest.importorskip("triton")
+    if Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.4"):
+        pytest.skip("this Triton's interpreter cannot run a loop under this NumPy")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests]
+    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    root = Path(__file__).parents[2]
+    done = subprocess.run(command, env=environment, cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def compiled_for_sm_90(call, monkeypatch, cache):
+    """The kernels that `call` would launch. One that is not compiled anew is the same object again."""
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    driver = SimpleNamespace(
+        get_current_device=lambda: "sm_90",
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+    kernels, run = [], triton.JITFunction.run
+
+    def compile_only(*arguments, **options):
+        kernels.append(run(*arguments, **options | {"warmup": True}))
+
+    with monkeypatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(cache))
+        patch.setattr(triton.runtime.driver, "_active", driver)
+        patch.setattr(triton.JITFunction, "run", compile_only)
+        call()
+    assert kernels
+    for kernel in kernels:
+        assert kernel.asm["cubin"]
+        assert "atom." not in kernel.asm["ptx"], "atomics would make results differ from run to run"
+        assert kernel.metadata.shared <= 99 * 1024, "more shared memory than a consumer card has"
+    return kernels
