@@ -13,6 +13,7 @@ import pytest
 
 from rlspec.checking.case_file import MAX_NUMBERS, MAX_STRETCH
 from rlspec.generate.ladder import ladder
+from rlspec.mdp import MDP, trajectories
 from rlspec.spec import OPERATORS
 
 # Reads each file that it is given, with 1 GiB of address space and 20 s of processor time.
@@ -137,3 +138,8 @@ def test_no_case_that_a_check_saves_is_too_large_to_read():
             assert all(sizes[name] <= MAX_STRETCH * x.longest for name, x in operator.input_axes.items())
             numbers = sum(math.prod(map(sizes.get, array.axes)) for array in operator.arrays.values())
             assert numbers < MAX_NUMBERS, operator.name
+
+
+def test_an_endless_horizon_is_refused():
+    with pytest.raises(ValueError, match="at most 10,000"):
+        trajectories(MDP.from_arrays([[[1]]], [[0]], 0.5), [0], horizon=10**12)

@@ -9,6 +9,7 @@ from rlspec.mdp.numbers import ONE
 from rlspec.mdp.policies import Policy, action_probabilities
 
 MAX_TRAJECTORIES = 10_000_000
+MAX_HORIZON = 10_000
 
 
 class Trajectory(NamedTuple):
@@ -30,8 +31,8 @@ def trajectories(
 
     `start` replaces the MDP's start state or distribution, and `first_action` the policy's first choice.
     """
-    if horizon < 1:
-        raise ValueError(f"the horizon is {horizon}, and must be at least 1")
+    if not 1 <= horizon <= MAX_HORIZON:
+        raise ValueError(f"the horizon is {horizon}, and must be at least 1 and at most {MAX_HORIZON:,}")
     mdp = mdp if start is None else mdp.replace(start=start)
     later = action_probabilities(mdp, policy)
     first = later if first_action is None else action_probabilities(mdp, [first_action] * mdp.n_states)
