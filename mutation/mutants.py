@@ -15,6 +15,7 @@ _CONTEXT = 16
 _LEFT_ALONE = (
     m.Annotation()
     | m.Decorator()
+    | m.FunctionDef(decorators=[m.Decorator(m.Name("overload"))])
     | m.Call(func=m.Name("len") | m.Name("isinstance"))
     | m.Assign(targets=[m.AssignTarget(m.Name("__all__") | m.Name("__slots__"))])
     | m.Assign(

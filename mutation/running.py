@@ -208,10 +208,10 @@ class Warm(Session):
         """Change the function in place, so that every reference to it sees the mutant."""
         code = compile(source, file, "exec", dont_inherit=True)
         for name in function.split("."):
-            code = next(x for x in code.co_consts if inspect.iscode(x) and x.co_name == name)
-        (target,) = (
-            x for x in self.live if (x.__code__.co_filename, x.__code__.co_qualname) == (file, function)
-        )
+            code = next(x for x in code.co_consts[::-1] if inspect.iscode(x) and x.co_name == name)
+        # Overloads share the name, and come first.
+        named = [x for x in self.live if (x.__code__.co_filename, x.__code__.co_qualname) == (file, function)]
+        target = max(named, key=lambda x: x.__code__.co_firstlineno)
         target.__code__ = code
         signature = ast.unparse(swappable(source)[function].args)
         scope = {}

@@ -23,6 +23,13 @@ WIDER = {
     ("vtrace", "c_max"): not_negative(1),
     ("storm_adaptive_step", "k"): not_negative(1),
 }
+# Where an infinite number would make nonsense of the result.
+FINITE = {
+    "huber_td_loss": ["delta"],
+    "qd_score": ["offset"],
+    "batch_norm": ["eps"],
+    "target_free_loss": ["alpha"],
+}
 # What leading axes mean, where they are not more rows of one batch or more problems.
 ONE_LOG_A_ROW = {"log_counts", "fitted_q_evaluation"}
 POOLED = {"normalize_advantages", "masked_whiten"}
@@ -161,3 +168,10 @@ def test_arrays_that_all_lack_their_axes_are_one_sample_or_are_named(operator):
         call(operator, arguments | {name: arguments[name].flatten()[0] for name in operator.arrays})
     except ValueError as error:
         assert_speaks_of_the_arguments(operator, str(error))
+
+
+@each_operator(lambda operator: operator.name in FINITE)
+@pytest.mark.parametrize("infinity", [-math.inf, math.inf])
+def test_an_infinite_hyperparameter_is_named(operator, infinity):
+    for name in FINITE[operator.name]:
+        assert_refused(operator, plain(operator), name, infinity, opening="^")

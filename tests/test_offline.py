@@ -7,6 +7,7 @@ from torch import tensor
 
 import rlspec
 from rlspec import impl, reference
+from tests.refusals import refused
 from tests.worked import worked
 
 
@@ -233,3 +234,34 @@ def test_a_live_state_with_no_logged_action_is_worth_zero():
 def test_an_expectile_below_a_half_takes_leading_axes():
     # A quarter of the weight on 4, and three quarters on 0.
     assert impl.expectile(tensor([[[0.0, 4]]]), torch.ones(1, 1, 2), 0.25).tolist() == [[1]]
+
+
+def test_a_state_with_no_logged_action_leaves_the_other_rows_alone():
+    seen = tensor([[False, False], [True, False]])
+    targets = impl.offline_backup_seen(torch.ones(2), tensor([[4.0, 8]] * 2), seen, tensor([False] * 2), 0.5)
+    assert targets.tolist() == [1, 3]
+
+
+def test_integer_counts_take_the_precision_of_the_rewards_or_else_the_default():
+    one = torch.ones(1, dtype=torch.float64)
+    target = impl.offline_backup_penalty(0 * one, torch.zeros(1, 1), tensor([2]), tensor([True]), 0.5, 1)
+    assert target.item() == pytest.approx(-math.sqrt(0.5), rel=1e-14)
+    torch.testing.assert_close(impl.log_coverage(tensor([[3, 0]])), tensor(0.5))
+
+
+def test_a_backup_has_the_dtype_of_its_rewards():
+    next_q = torch.ones(1, 1, dtype=torch.float64)
+    assert impl.offline_backup_naive(torch.ones(1), next_q, tensor([False]), 0.5).dtype == torch.float32
+
+
+def test_log_ratios_are_summed_without_rounding():
+    # In float32, the second would vanish beside the first.
+    log_ratios, live = tensor([[64, 2.0**-18]]), torch.zeros(1, 2, dtype=torch.bool)
+    value = impl.importance_sampling_value(tensor([[-1.0, 1]]), log_ratios, live, live, 1)
+    assert value == pytest.approx(math.exp(64) * math.expm1(2.0**-18))
+
+
+def test_each_log_needs_a_policy_of_its_own():
+    zeros = torch.zeros(2, 3, dtype=torch.int64)
+    with refused("policy has axes ... in rewards"):
+        impl.fitted_q_evaluation(zeros, zeros, zeros.float(), zeros, zeros > 0, torch.ones(1, 1, 1), 0.5)

@@ -200,3 +200,42 @@ def test_a_limit_on_the_log_ratio_holds_it_from_below(name, gap):
 def test_the_reference_refuses_a_matrix_that_is_not_positive_definite(least):
     with refused("matrix must be positive definite"):
         reference.conjugate_gradient([[1, 0], [0, least]], [1, 1], 2)
+
+
+def test_many_short_rows_with_leading_axes_give_what_each_gives_alone():
+    logits = torch.randn(2, 200, 3, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(
+        impl.categorical_entropy(logits), torch.distributions.Categorical(logits=logits).entropy()
+    )
+
+
+@pytest.mark.parametrize("advantage", [-1.0, 1.0])
+def test_a_clip_of_zero_leaves_the_first_step_its_gradient(advantage):
+    log_probs = torch.zeros(1, requires_grad=True)
+    impl.ppo_clip_loss(log_probs, torch.zeros(1), torch.tensor([advantage]), 0).backward()
+    assert log_probs.grad == -advantage
+
+
+def test_a_value_clipped_onto_an_equal_error_keeps_its_gradient():
+    values = torch.tensor([3.0], requires_grad=True)
+    impl.ppo_value_clip_loss(values, torch.zeros(1), torch.tensor([2.0]), 1).backward()
+    assert values.grad == 2
+
+
+def test_the_hessian_product_passes_over_an_unused_parameter_and_carries_no_gradient():
+    used, unused = (torch.ones(1, requires_grad=True) for _ in range(2))
+    product = impl.kl_hessian_product(used.pow(3).sum(), [used, unused], 0)(torch.tensor([2.0, 5]))
+    assert (product.tolist(), product.requires_grad) == ([12, 0], False)
+    with refused("damping must lie in [0, inf], got -1"):
+        impl.kl_hessian_product(used.sum(), [used], -1)
+
+
+def test_conjugate_gradient_calls_a_function_in_the_vectors_dtype_and_stops_on_its_tol():
+    matrix, vector = torch.tensor([[2]], dtype=torch.bfloat16), torch.tensor([4], dtype=torch.bfloat16)
+    assert [impl.conjugate_gradient(matrix.mv, vector, 1, tol).item() for tol in (3, 4)] == [2, 0]
+
+
+def test_a_line_search_needs_trials_for_each_row_of_parameters():
+    rows, trials = torch.ones(2, 3), torch.ones(1, 4)
+    with refused("kls has axes [..., N] and shape (1, 4), but ... in parameters"):
+        impl.trpo_line_search(rows, rows, trials, trials, 1, 0.5)

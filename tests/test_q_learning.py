@@ -5,6 +5,8 @@ import torch
 
 import rlspec
 from rlspec import impl
+from rlspec.impl.precision import widened
+from tests.refusals import refused
 from tests.worked import worked
 
 NAN = math.nan
@@ -148,3 +150,36 @@ def test_huber_as_a_quadratic_part_plus_an_excess_is_right():
         return (weights.detach() * (quadratic**2 / 2 + delta * (size - quadratic))).mean()
 
     assert rlspec.check(loss, "huber_td_loss").ok
+
+
+def test_no_weights_count_every_row_alike():
+    # The errors are 1 and 4, so (1/2 + 2 (4 - 1)) / 2.
+    q, targets = torch.tensor([[1], [5]], dtype=torch.bfloat16), torch.tensor([2.0, 1])
+    loss = impl.huber_td_loss(q, torch.tensor([0, 0]), targets, None, 2)
+    assert (loss.item(), loss.dtype) == (3.25, torch.bfloat16)
+
+
+@pytest.mark.parametrize("dtypes", [(torch.bfloat16,) * 2, (torch.float32, torch.float64)])
+def test_a_loss_is_worked_in_float32_or_the_wider_of_its_inputs(dtypes):
+    q, targets = torch.randn(2, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    actions, slopes = torch.zeros(64, dtype=torch.int64), []
+    for ours, theirs in (dtypes, dtypes[::-1], (torch.float64,) * 2):
+        leaf = q.to(ours, copy=True).requires_grad_()
+        impl.huber_td_loss(leaf[:, None], actions, targets.to(theirs), torch.full((64,), 0.75), 9).backward()
+        slopes.append(leaf.grad.bfloat16())
+    assert torch.equal(slopes[0], slopes[2])
+    assert torch.equal(slopes[1], slopes[2])
+
+
+def test_only_half_precision_is_widened():
+    dtypes = torch.float16, torch.bfloat16, torch.float32, torch.float64
+    assert [widened(torch.ones(1, dtype=x)).dtype for x in dtypes] == [torch.float32] * 3 + [torch.float64]
+
+
+def test_a_hard_update_keeps_the_targets_dtype():
+    assert impl.polyak_update(torch.ones(1).double(), torch.ones(1), 1).dtype == torch.float64
+
+
+def test_an_unknown_normaliser_is_refused():
+    with refused("normaliser must be 'buffer' or 'batch', got 'all'"):
+        impl.priority_weights(torch.ones(1), torch.tensor([0]), 1, normaliser="all")

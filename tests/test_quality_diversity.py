@@ -7,6 +7,7 @@ import torch
 import rlspec
 from rlspec import arithmetic as nx
 from rlspec import impl, reference, spec
+from tests.refusals import refused
 from tests.shared_data import published
 from tests.worked import worked
 
@@ -155,3 +156,41 @@ def test_a_counterexample_with_an_empty_cell_is_saved_and_shown(tmp_path, monkey
 def test_tied_leaders_crowd_each_other_unless_rivals_must_be_strictly_fitter(strictly_fitter, due):
     leaders = TIED_LEADERS | {"descriptors": [[0], [0.25], [10], [-20]]}
     assert reference.dns_survivors(**leaders, capacity=2, strictly_fitter=strictly_fitter) == due
+
+
+def test_there_must_be_a_descriptor_dimension_and_a_centroid():
+    flat, points = torch.ones(2, 3, 0), torch.ones(3, 1)
+    for act in (
+        lambda: impl.dominated_novelty(torch.ones(3), flat[0], 1),
+        lambda: impl.cvt_cell(flat, flat[0]),
+    ):
+        with refused("the number of descriptor dimensions must ..."):
+            act()
+    with refused("the number of centroids must ..."):
+        impl.cvt_cell(points, points[:0])
+
+
+def test_an_empty_slot_is_no_leader_and_ties_go_to_the_lower_index():
+    fitness, places = torch.tensor([9, 9, 1, 2, -INF]), torch.tensor([[0], [0.25], [10], [-20], [0]])
+    assert impl.dns_survivors(fitness, places, 1, 2).tolist() == [True, False, False, True, False]
+    kept = impl.dns_survivors(torch.ones(300), torch.zeros(300, 1), 1, 100)
+    assert kept.nonzero().flatten().tolist() == list(range(100))
+
+
+def test_a_grid_may_have_as_many_cells_as_an_int64_can_number():
+    def last_cell(*bins):
+        low = torch.zeros(len(bins))
+        return impl.grid_cell(low + INF, low, low + 1, bins).item()
+
+    assert [last_cell(), last_cell(2**31, 2**32 - 1)] == [0, 2**63 - 2**31 - 1]
+    with refused("bins=(2147483648, 4294967296) gives more cells than an int64 can number"):
+        last_cell(2**31, 2**32)
+
+
+def test_a_grid_of_no_width_has_no_cell_and_one_of_endless_width_only_its_first():
+    one = torch.ones(1)
+    assert [impl.grid_cell(x, one, x, 4).item() for x in (one, one * INF)] == [-1, 0]
+
+
+def test_a_candidate_with_no_cell_leaves_an_archive_of_one_cell_alone():
+    assert impl.archive_insert(torch.zeros(1), torch.tensor([-1]), torch.ones(1)).tolist() == [0]

@@ -6,6 +6,7 @@ import torch
 
 import rlspec
 from rlspec import impl
+from tests.refusals import refused
 from tests.worked import worked
 
 F, T = False, True
@@ -131,3 +132,20 @@ def test_a_saved_case_keeps_its_nan(tmp_path, monkeypatch):
     assert np.isnan(first.counterexample.inputs["values"]).any()
     assert again.cases == 1
     np.testing.assert_equal(again.counterexample.inputs, first.counterexample.inputs)
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda x: impl.kl_estimate(x, x, x > 0, "k4"), "estimator must be one of k3, k1, k2, got 'k4'"),
+        (lambda x: impl.group_advantages(x, 1, ""), "scale must be one of std, none, leave_one_out, got ''"),
+    ],
+)
+def test_an_unknown_option_lists_the_known_ones(act, message):
+    with refused(message):
+        act(torch.ones(1, 1))
+
+
+@pytest.mark.parametrize("scale", ["std", "leave_one_out"])
+def test_a_group_of_one_has_no_advantage(scale):
+    assert impl.group_advantages(torch.tensor([[3.0]]), 1e-8, scale).tolist() == [[0]]

@@ -3,6 +3,7 @@ import torch
 
 from rlspec import arithmetic as nx
 from rlspec import impl, reference
+from tests.refusals import refused
 from tests.worked import worked
 
 
@@ -151,7 +152,24 @@ def test_a_parameter_without_a_gradient_stays():
 
 def test_the_optimiser_names_what_is_wrong():
     params, optimiser = fresh()
-    with pytest.raises(ValueError, match="closure"):
+    with refused("Storm.step needs a closure, ... iterates"):
         optimiser.step()
     with pytest.raises(ValueError, match="w must"):
         impl.Storm([{"params": params, "w": 0}])
+    with refused("lr must ..."):
+        impl.Storm(params, lr=-1)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_sparse_and_complex_gradients_are_refused(sparse):
+    param = torch.ones(1, 1, dtype=torch.float32 if sparse else torch.complex64, requires_grad=True)
+
+    def closure():
+        param.gather(0, torch.tensor([[0]]), sparse_grad=sparse).abs().sum().backward()
+
+    with refused("Storm takes neither sparse nor complex gradients"):
+        impl.Storm([param]).step(closure)
+
+
+def test_the_optimisers_defaults():
+    assert impl.Storm([torch.ones(1)]).defaults == {"lr": 0.1, "w": 0.1, "c": 100, "sum_squares": 0}
