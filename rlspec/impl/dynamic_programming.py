@@ -6,9 +6,9 @@ that maximise, a reward of -inf marks an action that is not available.
 One large MDP may have sparse `transitions`, COO [S, A, S] or any layout of [S*A, S], on any device. They
 carry no gradients, and `occupancy_measure` and `exact_policy_gradient` do not take them.
 
-With `return_bound`, a solver also returns the most that each MDP's values can be from the true ones, as
-float64 [...]. It allows for all rounding. A solver that cannot bring it within `tol` raises a ValueError.
-Half-precision values are held to `tol` as float32, and rounded after.
+A solver certifies its values within `tol` in float64, or raises a ValueError, and then rounds them once to
+the dtype of `rewards`. With `return_bound` it also returns the most that each MDP's values can be from the
+true ones, as float64 [...]. That allows for all rounding, the last included.
 """
 
 from typing import Literal, overload

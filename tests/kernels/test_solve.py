@@ -82,14 +82,15 @@ def test_a_gamma_near_1_is_certified_to_a_few_units_in_the_last_place(kind):
     assert exact_error(values, *arrays, 0.9999) <= float(bound) <= 1e-6
 
 
-def test_a_tol_that_the_result_cannot_hold_is_refused(on_path):
-    third = torch.ones(1, 1, 1), torch.ones(1, 1)
-    assert impl.optimal_values(*on_path(*third), 0.5, 1e-12).tolist() == [2]
-    with pytest.raises(
-        ValueError, match=r"float32, values as large as 1\.33 .* only to 3\.97e-08.*float64 rewards"
-    ):
-        impl.optimal_values(*on_path(*third), 0.25, 1e-8)
-    assert impl.optimal_values(*on_path(third[0], third[1].double()), 0.25, 1e-8).dtype == torch.float64
+def test_a_tol_finer_than_float32_gives_the_nearest_float32_and_an_honest_bound(on_path):
+    values, bound = impl.optimal_values(
+        *on_path(torch.ones(1, 1, 1), torch.ones(1, 1)), 0.25, 1e-12, return_bound=True
+    )
+    assert torch.equal(values.cpu(), torch.tensor([4 / 3]))
+    assert 0 <= float(bound) - abs(float(values) - 4 / 3) <= 1e-12
+
+
+def test_a_tol_that_float64_cannot_certify_is_refused(on_path):
     with pytest.raises(ValueError, match="cannot certify tol=1e-17"):
         impl.soft_values(*on_path(*model("uniform", 4)), 0.5, 1, 1e-17)
 

@@ -60,35 +60,23 @@ def _excess_and_gap(measures: Sequence[Measure], n_actions: int, task: Task) -> 
     return excess, 1 - mass * task.gamma * (1 + rounding)
 
 
-def _judged(rewards: Tensor) -> torch.dtype:
-    """Half precision meets no useful tol, so it is held to it only as far as float32."""
-    return torch.float64 if rewards.dtype is torch.float64 else torch.float32
-
-
 def _is_plainly_within(found: Found, rewards: Tensor, task: Task) -> bool:
     """Whether the worst of each measure would do. Python's floats settle that sooner than tensors."""
     if not rewards.numel():
         return False
     worst = (found.measures.flatten(0, -2).amax(0) if rewards.ndim > 2 else found.measures).tolist()
-    (excess, gap), size, result = (
-        _excess_and_gap(worst, rewards.shape[-1], task),
-        worst[1],
-        torch.finfo(_judged(rewards)),
-    )
-    return bool(
-        gap > 0
-        and size < result.max
-        and excess / gap + result.eps * (size + result.tiny) < (task.tol or math.inf)
-    )
+    excess, gap = _excess_and_gap(worst, rewards.shape[-1], task)
+    fits = worst[1] < torch.finfo(rewards.dtype).max
+    return bool(gap > 0 and fits and excess / gap < (task.tol or math.inf))
 
 
 def _certified(model: Tensor, rewards: Tensor, found: Found, task: Task) -> tuple[Tensor, Tensor, Tensor]:
     """Float64 values, their policy and the bound after rounding, by a second search if one is too few."""
-    values, judged, tol = found.values, _judged(rewards), task.tol or math.inf
+    values, tol = found.values, task.tol or math.inf
     excess, gap = _excess_and_gap(found.measures.unbind(-1), rewards.shape[-1], task)
-    _refuse_unsound(found, gap, task.gamma, judged)
+    _refuse_unsound(found, gap, task.gamma, rewards.dtype)
     bound = excess / gap
-    if (bound + _rounding(values, judged) > tol).any():
+    if (bound > tol).any():
         # The advantages are the rewards of an MDP whose optimal values are just what these lack.
         advantages, slack = _advantages(model, rewards.double(), values, task.gamma)
         slack = slack.where(found.measures[..., 2] < MAX_MASS, math.inf)
@@ -98,21 +86,16 @@ def _certified(model: Tensor, rewards: Tensor, found: Found, task: Task) -> tupl
         excess, gap = _excess_and_gap(found.measures.unbind(-1), rewards.shape[-1], task)
         values = values + found.values
         bound = (excess + slack) / gap.clamp(min=0) + EPSILON * _size(values)
-        if not (worst := (bound + _rounding(values, judged)).max()) <= tol:
-            advice = "" if judged is torch.float64 else ", or float64 rewards"
+        if not bound.max() <= tol:
             raise ValueError(
-                f"cannot certify tol={tol}: in {judged}, values as large as {_size(values).max():.3g} are "
-                f"certain only to {worst:.3g}. Pass a larger tol{advice}"
+                f"cannot certify tol={tol}: in float64, values as large as {_size(values).max():.3g} are "
+                f"certain only to {bound.max():.3g}. Pass a larger tol"
             )
-    return values, found.policy, bound + _rounding(values, rewards.dtype)
+    return values, found.policy, bound + _size(values.to(rewards.dtype) - values)
 
 
 def _size(values: Tensor) -> Tensor:
     return values.abs().amax(-1)
-
-
-def _rounding(values: Tensor, dtype: torch.dtype) -> Tensor:
-    return _size(values.to(dtype) - values)
 
 
 def _refuse_unsound(found: Found, gap: Tensor, gamma: float, dtype: torch.dtype) -> None:
