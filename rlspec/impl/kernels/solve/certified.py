@@ -66,8 +66,9 @@ def _is_plainly_within(found: Found, rewards: Tensor, task: Task) -> bool:
         return False
     worst = (found.measures.flatten(0, -2).amax(0) if rewards.ndim > 2 else found.measures).tolist()
     excess, gap = _excess_and_gap(worst, rewards.shape[-1], task)
-    fits = worst[1] < torch.finfo(rewards.dtype).max
-    return bool(gap > 0 and fits and excess / gap < (task.tol or math.inf))
+    size, result = worst[1], torch.finfo(rewards.dtype)
+    rounding = result.eps * (size + result.tiny)
+    return bool(gap > 0 and size < result.max and excess / gap + rounding < (task.tol or math.inf))
 
 
 def _certified(model: Tensor, rewards: Tensor, found: Found, task: Task) -> tuple[Tensor, Tensor, Tensor]:
@@ -75,8 +76,9 @@ def _certified(model: Tensor, rewards: Tensor, found: Found, task: Task) -> tupl
     values, tol = found.values, task.tol or math.inf
     excess, gap = _excess_and_gap(found.measures.unbind(-1), rewards.shape[-1], task)
     _refuse_unsound(found, gap, task.gamma, rewards.dtype)
-    bound = excess / gap
-    if (bound > tol).any():
+    bound, rounding = excess / gap, _rounding(values, rewards.dtype)
+    # The rounded result is within tol too, unless the dtype's spacing is too coarse for that.
+    if (bound + rounding.where(rounding < tol + bound, 0) > tol).any():
         # The advantages are the rewards of an MDP whose optimal values are just what these lack.
         advantages, slack = _advantages(model, rewards.double(), values, task.gamma)
         slack = slack.where(found.measures[..., 2] < MAX_MASS, math.inf)
@@ -91,11 +93,15 @@ def _certified(model: Tensor, rewards: Tensor, found: Found, task: Task) -> tupl
                 f"cannot certify tol={tol}: in float64, values as large as {_size(values).max():.3g} are "
                 f"certain only to {bound.max():.3g}. Pass a larger tol"
             )
-    return values, found.policy, bound + _size(values.to(rewards.dtype) - values)
+    return values, found.policy, bound + _rounding(values, rewards.dtype)
 
 
 def _size(values: Tensor) -> Tensor:
     return values.abs().amax(-1)
+
+
+def _rounding(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return _size(values.to(dtype) - values)
 
 
 def _refuse_unsound(found: Found, gap: Tensor, gamma: float, dtype: torch.dtype) -> None:
