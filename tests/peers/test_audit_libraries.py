@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import rlspec
 from rlspec.adapters.libraries import adapter
 from rlspec.cli import app
 
@@ -56,8 +57,15 @@ FAULTS = {
     },
     "rlax": {},
 }
-# JAX compiles once a shape, which is slow for these.
-SLOW_TO_COMPILE = "td_lambda|q_lambda|leaky_|softmax|categorical_kl|gaussian_|expectile_"
+# JAX compiles once a shape, so one function of each family is enough for every commit.
+RLAX_FAMILIES = "truncated_generalized|vtrace_|q_learning|categorical_l2|quantile_regression|clipped_"
+
+
+def has_a_stand_in(library, subject):
+    if library == "rlax":
+        return not re.match(RLAX_FAMILIES, subject.name)
+    # test_buffers.py has these.
+    return library in ("torchrl", "tianshou") and subject.run.func is rlspec.audit_buffer
 
 
 def sweep(library):
@@ -67,9 +75,7 @@ def sweep(library):
     for subject in adapter(library).subjects():
         label = f"{subject.name} {subject.options}"
         pattern = next((x for x in FAULTS[library] if re.match(x, label)), None)
-        decisive = (pattern or subject.name) not in seen and not (
-            library == "rlax" and re.match(SLOW_TO_COMPILE, label)
-        )
+        decisive = (pattern or subject.name) not in seen and not has_a_stand_in(library, subject)
         seen.add(pattern or subject.name)
         yield subject, pattern, decisive
     assert seen >= FAULTS[library].keys()

@@ -32,8 +32,8 @@ class Diagnosis:
     blank: Report
 
     def report(self, failures: list[Failure]) -> Report:
-        # The form of loss under which the agent gets furthest. Pools are judged after all the runs.
-        failure = max(failures, key=lambda x: (bool(x.pool), self.cases.made.index(x.run)))
+        # The form of loss under which the agent gets furthest.
+        failure = max(failures, key=lambda x: x.survived)
         # Each further form of loss multiplies the search, so only the likely ones are tried.
         losses = [*self.judge.kind.losses[:3], {"huber": failure.hypothesis.options.huber}]
         return next(self._causes(failure, losses))

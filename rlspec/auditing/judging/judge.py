@@ -18,8 +18,8 @@ from rlspec.auditing.lab.options import Options
 from rlspec.auditing.lab.recorder import TARGET
 from rlspec.auditing.lab.runs import Cases, Run
 
-# Cases are added up to these numbers, until the coverage suffices.
-_STAGES = (10, 16, 24, 34, 50, 100, 200, 400)
+# After these numbers of cases, lone rows are pooled and the coverage is looked at.
+_STAGES = (3, 10, 16, 24, 34, 50, 100, 200, 400)
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,15 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
-    """`pool` holds the lone rows of other runs that share the scale of a term which cannot pin its own."""
+    """`survived` counts the runs whose terms held.
+
+    `pool` holds the lone rows of other runs that share the scale of a term which cannot pin its own.
+    """
 
     hypothesis: Hypothesis
     run: Run
     cause: Term | Violation
+    survived: int
     pool: Term | None = None
 
     def rules_out(self, other: Options) -> bool:
@@ -93,9 +97,9 @@ class Judge:
         for run in runs:
             reading = self.read(run, hypothesis)
             if isinstance(reading, Violation):
-                return Failure(hypothesis, run, reading)
+                return Failure(hypothesis, run, reading, len(readings))
             if reading.terms and not reading.terms[-1].holds:
-                return Failure(hypothesis, run, reading.terms[-1])
+                return Failure(hypothesis, run, reading.terms[-1], len(readings))
             readings[run] = reading
         return self._pooled(readings, hypothesis)
 
@@ -117,7 +121,7 @@ class Judge:
                 run, term = next(
                     (x for x in lone[shape] if x[1].misses(pool.consensus).any()), lone[shape][0]
                 )
-                return Failure(hypothesis, run, term, pool)
+                return Failure(hypothesis, run, term, len(readings), pool)
             coverage.ask(pool)
         for reading in readings.values():
             coverage.count(term for term in reading.terms if term.pinned or pools[term.shape].pinned)
@@ -155,12 +159,12 @@ class Judge:
     ) -> Fit | Failure:
         if hardest and isinstance(found := self.verdict(hardest, hypothesis), Failure):
             return found
-        for count in (least, *(stage for stage in _STAGES if stage > least)):
+        for count in sorted({least, *_STAGES}):
             found = self.verdict(cases.first(count), hypothesis)
             if isinstance(found, Failure):
                 return found
             coverage = found
-            if suffices(coverage) or coverage.hopeless:
+            if count >= least and (suffices(coverage) or coverage.hopeless):
                 break
         return Fit(hypothesis, coverage, count)
 
