@@ -22,6 +22,7 @@ def states(window):
 def test_each_environment_keeps_its_newest_steps():
     assert states(stateful.stored([steps(0, "....."), steps(10, ".")], 2)) == [3, 4, 10]
     assert [step.ends for step in steps(0, ".TOC")] == [False, True, True, True]
+    assert Step(0, 1) == Step(0, 1, terminated=False, truncated=False, cut=False)
 
 
 def test_a_share_of_the_steps_is_rounded_up_as_a_decimal():

@@ -149,3 +149,9 @@ def test_an_unknown_option_lists_the_known_ones(act, message):
 @pytest.mark.parametrize("scale", ["std", "leave_one_out"])
 def test_a_group_of_one_has_no_advantage(scale):
     assert impl.group_advantages(torch.tensor([[3.0]]), 1e-8, scale).tolist() == [[0]]
+
+
+def test_the_options_keep_leading_axes_and_the_dtype():
+    x, mask = torch.ones(1, 2, 4, dtype=torch.bfloat16), torch.ones(1, 2, 4, dtype=torch.bool)
+    assert impl.aggregate_loss(x, mask, "fixed_length") == 1
+    assert impl.kl_estimate(x, x, mask, "k2").dtype == torch.bfloat16

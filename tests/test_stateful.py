@@ -266,7 +266,87 @@ def test_by_default_a_target_is_a_copy_made_at_every_step_and_it_resumes():
     state = network.state_dict()
     online[0][0].weight.data.fill_(9)
     network.step()
+    assert state["steps"] == 3
     resumed.load_state_dict(state)
     assert (resumed(x), resumed.target.training) == (7, False)
     resumed.step()
     assert resumed(x) == 9
+
+
+@pytest.mark.parametrize("name", ["GridArchive", "DNSArchive"])
+def test_an_archive_on_another_device_keeps_its_bookkeeping_on_the_host(name):
+    archive = ARCHIVES[name](device="meta")
+    entered = archive.add(torch.ones(3, 5, device="meta"), *CANDIDATES[1:])
+    assert (entered.dtype, len(archive)) == (torch.bool, 3)
+    assert all(x.is_meta for x in (entered, *archive.elites().values()))
+    assert {name for name, x in archive._columns.arrays.items() if torch.is_tensor(x)} == {"solutions"}
+
+
+def test_candidates_compete_as_they_will_be_stored():
+    archive = impl.GridArchive((2,), 0, 1)
+    archive.add([0], [1], [[0]])
+    # In float32 the first ties with the elite, and the second lies on the border of the next cell.
+    assert archive.add([1, 2], [1 + 1e-12, 0], [[0], [0.5 - 1e-12]]).tolist() == [False, True]
+
+
+def test_a_loaded_archive_has_its_empty_cells_to_fill():
+    archive = ARCHIVES["GridArchive"]()
+    archive.load_state_dict(archive.state_dict())
+    assert archive.add(*CANDIDATES).all()
+
+
+def test_a_grid_too_wide_or_too_fine_for_its_numbers_is_refused():
+    with refused("low must be below high, ..."):
+        impl.GridArchive((2,), -1e308, 1e308)
+    with pytest.raises(ValueError, match="dimension"):
+        impl.GridArchive((2**32, 2**32), 0, 1)
+
+
+def test_by_default_dns_goes_by_three_neighbours_and_keeps_a_leader():
+    def kept(capacity, fitness, places, *k):
+        archive = impl.DNSArchive(capacity, *k)
+        return archive.add(range(len(fitness)), fitness, np.array(places)[:, None]).tolist()
+
+    assert kept(2, [9, 9, 1, 2], [0, 0.25, 10, -20]) == [True, False, False, True]
+    fitness, places = np.random.default_rng(0).random((2, 60))
+    assert kept(30, fitness, places) == kept(30, fitness, places, 3) != kept(30, fitness, places, 4)
+
+
+def test_a_cut_leaves_a_step_that_had_both_flags_as_it_was():
+    buffer = impl.RingBuffer(1)
+    buffer.add(terminated=[True], truncated=[True])
+    buffer.cut()
+    assert buffer.sample(1)["truncated"]
+
+
+def test_a_saved_buffer_holds_each_stored_step_once():
+    state = filled(impl.RingBuffer(3)).state_dict()
+    assert (state["layout"], state["fields"]["rewards"].tolist()) == (
+        "a RingBuffer of 3 steps by 1",
+        [2, 3, 4],
+    )
+
+
+def test_a_sequence_buffer_that_is_not_full_wraps_round_what_it_holds():
+    buffer = filled(impl.SequenceBuffer(9, length=2, seed=0), 3)
+    assert drawn(buffer, "observations") == {(0, 1), (1, 2), (2, 0)}
+
+
+def test_small_priorities_and_those_of_lost_steps_are_taken_in_any_dtype():
+    buffer = filled(impl.PrioritisedBuffer(2, alpha=1, beta=1, epsilon=1e-30, seed=0), 3)
+    buffer.update_priorities([0], [5])
+    buffer.update_priorities([1], torch.tensor([0.5], dtype=torch.bfloat16))
+    buffer.update_priorities([2], np.array([0.25], np.float16))
+    assert drawn(buffer, "indices", "weights") == {(1, 0.5), (2, 1)}
+
+
+@pytest.mark.parametrize("flag", ["terminated", "truncated"])
+def test_a_first_flag_that_is_a_number_is_refused(flag):
+    with refused(f"{flag} is stored as bool, which cannot hold float64"):
+        impl.RingBuffer(1).add(**{flag: [1.0]})
+
+
+def test_fields_already_on_the_device_stay_there_and_others_are_converted():
+    buffer = impl.RingBuffer(2, device="meta")
+    buffer.add(x=torch.ones(1, device="meta"), rewards=torch.ones(1), fitness=[1])
+    assert {x.dtype for x in buffer.sample(1).values()} == {torch.float32}
