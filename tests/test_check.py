@@ -91,7 +91,7 @@ def test_the_counterexample_is_minimal_and_really_fails():
         (after(lambda x: x.round()), "wrong", "is wrong"),
         (after(lambda x: x * (torch.arange(x.shape[1]) < 1000)), "wrong", "is wrong"),
         (after(lambda x: x * (torch.arange(len(x)) < 1000)[:, None]), "wrong", "is wrong"),
-        (after(lambda x: x.bfloat16().float()), "unstable", "precision of bfloat16"),
+        (after(lambda x: x.bfloat16().float()), "unstable", "computes in bfloat16"),
         (after(lambda x: x + 1e4 - 1e4), "unstable", "In float64 it is right"),
         (after(lambda x: x.exp().log()), "unstable", ""),
         (lambda estimate, new_grad, old_grad, nu: new_grad, "wrong", "is wrong"),

@@ -160,3 +160,51 @@ def test_a_change_of_folder_is_undone(tmp_path):
     before = Path.cwd()
     assert check(lambda **inputs: (os.chdir(tmp_path), storm(**inputs))[1], only="shapes").ok
     assert Path.cwd() == before
+
+
+def q_values(transitions, rewards, values, gamma):
+    return rewards + gamma * (transitions @ values)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_inside_is_named(dtype):
+    def cast(values, targets, tau):
+        return loss(values.to(dtype), targets.to(dtype), tau).float()
+
+    for function, operator in [
+        (cast, "expectile_loss"),
+        (torch.autocast("cpu", dtype)(q_values), "q_values"),
+    ]:
+        report = check(function, operator, only=["values", "gradients"])
+        assert report.verdict == "unstable"
+        assert f"computes in {str(dtype).removeprefix('torch.')}, by a cast or under autocast" in str(report)
+
+
+def test_half_precision_does_not_excuse_a_slight_fault():
+    def slightly_off(nu, **arrays):
+        return storm(**{k: x.half() for k, x in arrays.items()}, nu=nu * 0.999).float() + 1e-4
+
+    assert check(slightly_off, only="values").verdict == "wrong"
+
+
+def test_float16_in_numpy_is_named():
+    def halved(estimate, new_grad, old_grad, nu):
+        return storm(*(x.astype(np.float16) for x in (estimate, new_grad, old_grad)), nu)
+
+    assert "precision of float16" in str(check(halved, arrays="numpy", only="values"))
+
+
+def test_tf32_is_named():
+    def on_tensor_cores(transitions, rewards, values, gamma):
+        if torch.get_float32_matmul_precision() == "high":
+            values = (values.float().contiguous().view(torch.int32) & -(2**13)).view(torch.float32)
+        return q_values(transitions.float(), rewards, values.float(), gamma)
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        report = check(on_tensor_cores, "q_values", only="values")
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert report.verdict == "unstable"
+    assert "matrices in TF32" in str(report)

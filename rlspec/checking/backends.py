@@ -2,8 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -107,6 +107,11 @@ class Backend(ABC):
         """A setting that makes float32 arithmetic coarser than float32."""
         return None
 
+    @contextmanager
+    def full_precision(self) -> Iterator[list[str]]:
+        """Switch off what makes arithmetic coarser than float32. The list then says what there was."""
+        yield []
+
 
 class Numpy(Backend):
     differentiates = False
@@ -209,6 +214,19 @@ class Torch(Backend):
     def reduced_precision(self) -> str | None:
         format = {"tf32": "TF32", "bf16": "bfloat16"}.get(self._matmul_precisions()[self.device != "cpu"])
         return format and f"torch is set to multiply float32 matrices in {format}"
+
+    @contextmanager
+    def full_precision(self) -> Iterator[list[str]]:
+        from rlspec.checking.widening import Widening
+
+        causes, before = list(filter(None, [self.reduced_precision()])), self._matmul_precisions()
+        self._set_matmul_precisions(("ieee", "ieee"))
+        try:
+            with Widening() as mode:
+                yield causes
+        finally:
+            self._set_matmul_precisions(before)
+        causes += [f"it computes in {name}, by a cast or under autocast" for name in sorted(mode.asked)]
 
 
 class Jax(Backend):

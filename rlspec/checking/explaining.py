@@ -73,11 +73,11 @@ class Instability:
 
 
 def instability(trial: Trial, first: Failure, later: Iterator[Failure | None]) -> Instability:
-    reason = _rounding_reason(trial, first)
-    if reason is None:
-        return Instability(first, None)
     # Code that is far off on plain numbers has more than a rounding problem, whatever it does in float64.
     if examine(trial.candidate, replace(_plain_case(trial), judge=BFLOAT16), [first.aspect]):
+        return Instability(first, None)
+    reason = _rounding_reason(trial, first)
+    if reason is None:
         return Instability(first, None)
     unexplained = first_failure(x for x in later if x and _rounding_reason(trial, x) is None)
     return Instability(unexplained, None) if unexplained else Instability(first, reason)
@@ -91,17 +91,23 @@ def _rounding_reason(trial: Trial, failure: Failure) -> str | None:
     if failure.aspect not in (Aspect.VALUES, Aspect.GRADIENTS):
         return None
     candidate, format = trial.candidate, trial.setting.format
-    if not failure.wrong:
+    if reason := _coarser_inside(trial, failure):
+        return reason
+    if failure.seen.crash and format != FLOAT64:
         # A solver raises on a matrix that rounding has made singular.
-        raised = failure.seen.crash and format != FLOAT64
-        if raised and not examine(candidate.in_format(FLOAT64), failure.case, [failure.aspect]):
-            return f"In float64 it is right on this input, so it fails by rounding in {format.name}."
+        finer = examine(candidate.in_format(FLOAT64), failure.case, [failure.aspect])
+        return None if finer and finer.seen.crash else "It raises only by rounding: in float64 it does not."
+    if not failure.wrong:
         return None
     arrays = [*failure.seen.outputs.values(), *failure.seen.gradients.values()]
     for coarse in (BFLOAT16, _FLOAT16):
         with np.errstate(over="ignore"):
             held = coarse.bits < format.bits and all(np.array_equal(coarse.round(x), x) for x in arrays)
-        if held and _slight(trial, failure) and _only_returns(trial, coarse):
+        if (
+            held
+            and (_slight(trial, failure) or _out_of_range(failure, coarse))
+            and _only_returns(trial, coarse)
+        ):
             return f"Its results have the precision of {coarse.name}, not of {format.name}."
     finer = (
         failure
@@ -121,6 +127,27 @@ def _rounding_reason(trial: Trial, failure: Failure) -> str | None:
     ):
         return "It is only as accurate as float32."
     return None
+
+
+def _coarser_inside(trial: Trial, failure: Failure) -> str | None:
+    if trial.setting.format == BFLOAT16:
+        return None
+    with trial.candidate.backend.full_precision() as causes:
+        remains = examine(trial.candidate, failure.case, [failure.aspect])
+    if remains or not causes:
+        return None
+    return f"It is right on this input at float32's precision, but {' and '.join(causes)}."
+
+
+def _out_of_range(failure: Failure, coarse: Format) -> bool:
+    """Whether an input or a result overflows float16, or lies among its subnormal numbers."""
+    case = failure.case
+    arrays = [
+        *(case.inputs[name] for name in case.operator.floats),
+        *(x.centre for x in case.expected.outputs.values()),
+    ]
+    sizes = np.abs(np.concatenate([x[x != 0] for x in arrays]))
+    return coarse == _FLOAT16 and bool(((sizes < 2.0**-14) | (sizes > coarse.largest)).any())
 
 
 def _chose_infinity(trial: Trial, failure: Failure) -> bool:
