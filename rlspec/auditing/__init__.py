@@ -6,4 +6,6 @@ kinds/      for each kind of agent, the exact gradients that it should have got
 judging/    whether a record fits them, and if not, why
 buffers/    `rlspec.audit_buffer`
 black_box/  `rlspec.audit_black_box`
+
+Of the first three folders, each imports only those above it.
 """

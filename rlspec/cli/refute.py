@@ -1,9 +1,11 @@
 """`rlspec refute`: a small MDP on which a claim is false, or on which a fault picks a worse policy."""
 
+import faulthandler
 import json
 import os
 import signal
 import threading
+import time
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
@@ -14,12 +16,13 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from rlspec.checking.isolation import Worker, die_with_parent
-from rlspec.checking.watching import DEFAULT_TIMEOUT
+from rlspec.checking.watching import DEFAULT_TIMEOUT, PULSE, Pulse
 from rlspec.cli.options import Json, Profile, Seed, Timeout
 from rlspec.cli.output import print_json
 from rlspec.profiles import chosen_profile, chosen_seed
 
 EXIT_STATUS = {"survived": 0, "refuted": 1, "unfinished": 2}
+_LONGEST_WAIT = 1e6
 Count = Annotated[int | None, typer.Option(min=1, show_default=False)]
 
 
@@ -150,6 +153,16 @@ class _Search:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         threading.Thread(target=die_with_parent, daemon=True).start()
         self._claim()
+        PULSE.set(pulse := Pulse())
+        threading.Thread(target=_die_if_stuck, args=(pulse, self.arguments["timeout"]), daemon=True).start()
+
+
+def _die_if_stuck(pulse: Pulse, timeout: float) -> None:
+    """Compiled code takes no signal and may hold the interpreter's lock. Faulthandler needs neither."""
+    while time.monotonic() < pulse.beats[1] + 1:
+        faulthandler.dump_traceback_later(min(timeout, _LONGEST_WAIT) + 2, exit=True)
+        time.sleep(0.5)
+    os._exit(1)
 
 
 def _in_own_process(search: _Search) -> _Outcome:

@@ -24,6 +24,10 @@ def dies_with_two_states(mdp):
     return mdp.n_states < 2 or os._exit(0)
 
 
+def sticks_with_two_states(mdp):
+    return mdp.n_states < 2 or sum(range(10**12)) > 0
+
+
 def floods(mdp):
     return os.write(1, b"noise" * 1000) > 0
 

@@ -82,6 +82,15 @@ def test_a_claim_that_ends_its_process_is_an_error_with_its_mdp(refute, workers)
     assert eval(err.partition("It was given ")[2], {"MDP": MDP}).n_states > 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_claim_that_hangs_in_compiled_code_is_an_error_with_its_mdp(refute, workers):
+    target = "tests.search.claims:sticks_with_two_states"
+    status, _, err = refute(target, "--workers", workers, "--timeout", "2")
+    assert status == 2
+    assert "its process was killed.\nIt was given MDP(" in err
+
+
 def test_a_flood_does_not_reach_the_result(refute):
     status, out, err = refute("tests.search.claims:floods", "--json")
     assert (status, json.loads(out)["verdict"]) == (0, "survived")
