@@ -6,20 +6,18 @@ The kernel `NAME` is the package `kernels/NAME/`, whose `cpu.py` and `cuda.py` e
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.eager import is_observed, is_transformed
+from rlspec.impl.kernels.eager import HAS_TRITON, is_annealed, is_observed, is_transformed
 from rlspec.impl.kernels.pages import ask_for_huge_pages
 from rlspec.impl.precision import widened
 
 Arrays = Sequence[Tensor]
 Numbers = Sequence[float]
-_HAS_TRITON = find_spec("triton") is not None
 _IS_CPU = attrgetter("is_cpu")
 _TAGS = (torch.Tag.pt2_compliant_tag,)
 
@@ -56,10 +54,10 @@ class Kernel:
         for array in arrays[1:]:
             held = array.detach() if array.requires_grad else array
             wide.append(held if held.dtype is dtype or held.dtype is torch.bool else held.to(dtype))
-        if is_transformed() or not (first.is_cpu or (first.is_cuda and _HAS_TRITON)):
+        if is_transformed() or not (first.is_cpu or (first.is_cuda and HAS_TRITON)):
             result = self.plain(first, *map(Tensor.detach, wide[1:]), *numbers)
         elif torch.compiler.is_compiling():
-            result = self._dispatched(wide, numbers, _is_annealed(numbers))
+            result = self._dispatched(wide, numbers, is_annealed(numbers))
         else:
             result = self._eager(wide, numbers)
         return result if first is arrays[0] else result.to(arrays[0].dtype)
@@ -134,10 +132,3 @@ def allocate(like: Tensor) -> Tensor:
 def body(name: str, device: str) -> Callable[..., None]:
     launch: Callable[..., None] = import_module(f"rlspec.impl.kernels.{name}.{device}").launch
     return launch
-
-
-def _is_annealed(numbers: Numbers) -> bool:
-    """Whether torch.compile has seen a number change."""
-    from torch.fx.experimental.symbolic_shapes import has_static_value
-
-    return not all(map(has_static_value, numbers))

@@ -12,11 +12,10 @@ import numpy as np
 from numba import njit
 
 from rlspec.impl.kernels.simd import WIDTH, ahead, beyond, every, exp, first, load, spread, store, where
+from rlspec.impl.kernels.simd_across import inlined
 
 # In the order of `layout.READS`.
 GAE, DISCOUNTED, TD_LAMBDA, N_STEP, VTRACE, RETRACE, LINEAR = range(7)
-
-inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def compile_for(real: type):

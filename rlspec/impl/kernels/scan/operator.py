@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.eager import is_observed, is_transformed
+from rlspec.impl.kernels.eager import HAS_TRITON, is_annealed, is_observed, is_transformed
 from rlspec.impl.kernels.scan import cpu, plain
 from rlspec.impl.kernels.scan.layout import FLAGS, READS, Scan, addresses_if_alike, allocate, is_time_major
 from rlspec.impl.validation import check_count, check_same_shape
@@ -33,23 +32,13 @@ def run(scan: Scan) -> list[Tensor]:
     if is_transformed():
         return plain.evaluate(scan)
     compiling = torch.compiler.is_compiling()
-    if compiling and _is_annealed(scan):
+    if compiling and is_annealed((scan.gamma, scan.lam)):
         return plain.evaluate(scan, _solve)
     if compiling or is_observed(scan.arrays):
         outputs: list[Tensor] = torch.ops.rlspec.scan(*scan)
         return outputs
     # The dispatcher costs more than a small scan does, so it is skipped when it has nothing to add.
     return _compute(scan)
-
-
-def _is_annealed(scan: Scan) -> bool:
-    """Whether torch.compile has seen gamma or lam change.
-
-    It would recompile for each new value passed to an operator, but not for one used in plain arithmetic.
-    """
-    from torch.fx.experimental.symbolic_shapes import has_static_value
-
-    return not (has_static_value(scan.gamma) and has_static_value(scan.lam))
 
 
 def _compute(scan: Scan) -> list[Tensor]:
@@ -67,7 +56,7 @@ def _compute(scan: Scan) -> list[Tensor]:
 def _body(is_cpu: bool, is_cuda: bool) -> Body:
     if is_cpu:
         return cpu.launch
-    if is_cuda and find_spec("triton"):
+    if is_cuda and HAS_TRITON:
         from rlspec.impl.kernels.scan import cuda
 
         return cuda.launch

@@ -11,12 +11,12 @@ which cannot be checked here without waiting for the device.
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rlspec.impl.kernels.eager import HAS_TRITON
 from rlspec.impl.validation import check_axes
 
 # The Triton body keeps a run's tables in registers, padded to powers of two.
@@ -31,9 +31,7 @@ def tile(n_states: int, n_actions: int) -> tuple[int, int]:
 def has_body(rewards: Tensor) -> bool:
     """Whether a kernel serves MDPs of this size on this device."""
     height, width = tile(*rewards.shape[1:])
-    return rewards.is_cpu or (
-        rewards.is_cuda and height * width <= LARGEST_TILE and bool(find_spec("triton"))
-    )
+    return rewards.is_cpu or (rewards.is_cuda and height * width <= LARGEST_TILE and HAS_TRITON)
 
 
 def _body(rewards: Tensor) -> Any:
