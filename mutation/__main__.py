@@ -78,9 +78,10 @@ def chosen(part, seed):
 
 def pytest_arguments(part, keyword, path):
     stem = Path(path).stem
-    family = part.get("family", {}).get(stem, stem)
-    tests = [str(test) for x in part["tests"] for test in sorted(Path().glob(x.format(family=family)))]
-    words = [f"({k.format(family=family)})" for k in (part.get("k"), keyword) if k]
+    family = part.get("family", {}).get(stem, [stem])
+    patterns = dict.fromkeys(x.format(family=word) for x in part["tests"] for word in family)
+    tests = [str(test) for pattern in patterns for test in sorted(Path().glob(pattern))]
+    words = [f"({k.format(family=' or '.join(family))})" for k in (part.get("k"), keyword) if k]
     return [*tests, "-m", "not peers and not slow", "-k", " and ".join(words)]
 
 

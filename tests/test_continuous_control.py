@@ -191,3 +191,9 @@ def test_only_the_policies_whose_state_does_not_decay_cost_infinity():
     eye = torch.eye(2, dtype=torch.float64).expand(3, 2, 2)
     values = impl.lqr_policy_value(dynamics, eye, eye, eye, 0 * eye, 1)
     assert values.isinf().flatten(1).sum(1).tolist() == [0, 4, 4]
+
+
+def test_the_squashing_term_keeps_float64s_digits_where_it_is_nearly_straight():
+    u = torch.tensor([10.5], dtype=torch.float64)
+    due = 2 * math.log(math.cosh(10.5)) - LOG_2_PI / 2
+    assert impl.tanh_gaussian_log_prob(u, u, 0 * u).item() == pytest.approx(due, rel=1e-14)
