@@ -20,7 +20,7 @@ def example():
     return SimpleNamespace(**names, found=names["counterexample"]())
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_only_the_faulty_dqn_has_regret(example, seed):
     mdp, facts, limit = example.found.mdp, example.found.facts, example.found.inputs["time_limit"]
     right, faulty = (example.learned_q(mdp, limit, handled, seed) for handled in (True, False))
