@@ -85,6 +85,7 @@ def ladder(operator: Operator) -> Ladder:
         *rungs.far(),
         *rungs.broad(_BROAD),
         *(thorough := list(rungs.thorough())),
+        *rungs.switched_off(),
     )
     probed = frozenset((*shapes, *(variants[0] for variants in long), *thorough))
     return Ladder(core, rest, tuple(rungs.deep()), core[::_SAMPLE_EVERY], probed)
@@ -296,6 +297,12 @@ class _Rungs:
         for name, axis in self.axes.items():
             if (size := min(axis.longest, _FAR_ROWS if name == BATCH else _FAR)) > axis.long[-1]:
                 yield self.rung(sizes=dict.fromkeys(self.axes, 2) | {BATCH: 1, name: size})
+
+    def switched_off(self) -> Iterator[Recipe]:
+        """Each input far larger than the rest, with every hyperparameter at its lowest at once."""
+        lowest = {name: domain.edges[0] for name, domain in self.operator.hyperparameters.items()}
+        for name in self.operator.floats if len(lowest) > 1 else ():
+            yield self.rung({name: "huge"}, hyperparameters=lowest)
 
     def broad(self, size: int) -> Iterator[Recipe]:
         """Many long rows, on which a kernel may take another path than on either alone."""
