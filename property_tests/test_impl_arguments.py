@@ -2,7 +2,9 @@
 
 import math
 import re
+from operator import attrgetter
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -175,3 +177,22 @@ def test_arrays_that_all_lack_their_axes_are_one_sample_or_are_named(operator):
 def test_an_infinite_hyperparameter_is_named(operator, infinity):
     for name in FINITE[operator.name]:
         assert_refused(operator, plain(operator), name, infinity, opening="^")
+
+
+@each_operator(lambda operator: BATCH in operator.input_axes)
+def test_arrays_that_agree_with_each_other_must_agree_with_the_rest(operator):
+    arguments = plain(operator)
+    batched = {name: array for name, array in operator.arrays.items() if array.axes[0] == BATCH}
+    for key in (attrgetter("axes"), attrgetter("domain.dtype")):
+        for value in {key(array) for array in batched.values()}:
+            alike = {name: arguments[name][:1] for name, array in batched.items() if key(array) == value}
+            if len(alike) < len(batched):
+                with pytest.raises(ValueError, match=" but "):
+                    call(operator, arguments | alike)
+
+
+@each_operator(lambda operator: operator.hyperparameters)
+def test_a_hyperparameter_may_be_a_numpy_number(operator):
+    arguments = plain(operator)
+    numbers = {name: np.array(arguments[name])[()] for name in operator.hyperparameters}
+    torch.testing.assert_close(call(operator, arguments | numbers), call(operator, arguments), rtol=0, atol=0)

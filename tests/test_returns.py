@@ -1,5 +1,8 @@
 from math import log
 
+import pytest
+import torch
+
 import rlspec
 from rlspec import impl
 from tests.worked import worked
@@ -86,3 +89,22 @@ def test_a_declared_population_std_passes_and_an_undeclared_one_does_not():
 
 def test_vast_ratios_raise_no_false_alarm_in_bfloat16():
     assert rlspec.check(impl.vtrace, "vtrace", dtype="bfloat16", save=False).ok
+
+
+@pytest.mark.parametrize("advantages", [[], [5.0], [0.1] * 7])
+def test_equal_advantages_normalise_to_zeros_even_with_no_eps(advantages):
+    assert impl.normalize_advantages(torch.tensor(advantages), 0).tolist() == [0] * len(advantages)
+
+
+def test_normalising_loses_nothing_to_a_large_mean_or_to_half_precision():
+    close = torch.tensor([0.0, 1, 2]) + 2**23
+    assert impl.normalize_advantages(close, 0).tolist() == [-1, 0, 1]
+    half = torch.randn(99, generator=torch.Generator().manual_seed(0)).bfloat16()
+    assert torch.equal(
+        impl.normalize_advantages(half, 0), impl.normalize_advantages(half.float(), 0).bfloat16()
+    )
+
+
+def test_a_window_may_be_longer_than_any_integer_type_holds():
+    step = torch.ones(2), torch.zeros(2), torch.zeros(2) > 0, torch.zeros(2) > 0
+    assert impl.n_step_return(*step, 0.5, 10**30).tolist() == [1.5, 1]

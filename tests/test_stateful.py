@@ -350,3 +350,17 @@ def test_fields_already_on_the_device_stay_there_and_others_are_converted():
     buffer = impl.RingBuffer(2, device="meta")
     buffer.add(x=torch.ones(1, device="meta"), rewards=torch.ones(1), fitness=[1])
     assert {x.dtype for x in buffer.sample(1).values()} == {torch.float32}
+
+
+def test_a_loaded_buffer_on_another_device_still_sums_its_rewards_on_the_host():
+    buffer = BUFFERS["NStepBuffer"](device="meta")
+    buffer.load_state_dict(filled(BUFFERS["NStepBuffer"]()).state_dict())
+    buffer.extend(**{name: torch.from_numpy(x) for name, x in steps(1).items()})
+    assert buffer.sample(2)["rewards"].is_meta
+
+
+def test_a_recent_buffer_that_grows_keeps_only_its_share():
+    buffer = impl.RecentBuffer(0.25, seed=0)
+    for t in range(40):
+        buffer.add(rewards=[t])
+        assert buffer.state_dict()["fields"]["rewards"].tolist() == list(range(t - t // 4, t + 1))

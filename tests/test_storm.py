@@ -173,3 +173,26 @@ def test_sparse_and_complex_gradients_are_refused(sparse):
 
 def test_the_optimisers_defaults():
     assert impl.Storm([torch.ones(1)]).defaults == {"lr": 0.1, "w": 0.1, "c": 100, "sum_squares": 0}
+
+
+def test_a_parameter_that_missed_a_step_starts_afresh_and_one_new_to_the_loss_has_no_old_gradient():
+    switch, late, unused = (torch.ones(1, dtype=torch.float64, requires_grad=True) for _ in range(3))
+    optimiser = impl.Storm([switch, late, unused], lr=1, c=0)
+
+    def estimate_after(loss):
+        optimiser.step(lambda: loss().backward())
+        return optimiser.state.get(late, {}).get("estimate")
+
+    # With c = 0 nothing decays: the estimate gains the new gradient less the old.
+    assert estimate_after(lambda: switch + 2 * late) == 2
+    late.grad.zero_()
+    assert estimate_after(lambda: switch + (3 * late if switch < 1 else 0)) == 2 + 3
+    assert estimate_after(lambda: 1 * switch) is None
+    assert estimate_after(lambda: 7 * late) == 7
+
+
+def test_a_loaded_sum_of_squares_keeps_the_digits_of_float64():
+    param = torch.ones(1, dtype=torch.float64, requires_grad=True)
+    optimiser = impl.Storm([{"params": [param], "sum_squares": 0.1}])
+    optimiser.step(lambda: param.backward())
+    assert optimiser.param_groups[0]["sum_squares"].item() == 0.1 + 1
