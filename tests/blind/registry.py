@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import rlspec
 
 FAMILIES = ("returns", "planning", "tightening", "offline", "storm", "values", "policies", "others")
-RIGHT_ONLY = ("portable", "idioms")
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,6 @@ def fault(base):
 
 
 def candidates():
-    for family in FAMILIES + RIGHT_ONLY:
+    for family in (*FAMILIES, "portable", "idioms"):
         importlib.import_module(f"{__package__}.{family}")
     return list(_registered.values())

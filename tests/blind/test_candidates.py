@@ -1,14 +1,10 @@
 import pytest
 
+from rlspec.spec import OPERATORS
+
 from .registry import candidates
 
 SLOW = {
-    "gae_lax_scan",
-    "optimal_by_sweeps",
-    "optimal_by_float32_sweeps",
-    "policy_gradient_autograd",
-    "lql_by_distance",
-    "expectile_loss_jax",
     "expectile_loss_drops_ragged_block",
     "lql_pairs_within_64_steps",
     "evaluate_large_models_by_100_sweeps",
@@ -16,9 +12,29 @@ SLOW = {
     "optimal_at_most_ten_improvements",
     "novelty_among_the_64_nearest",
 }
-VERDICTS = {"lql_gradient_leaks_into_rewards": "convention"}
-# A right formula, whose two terms cancel in float32 when tau is near 0.
-UNSTABLE = {"expectile_loss_signed_square"}
+# A pass runs every case, and a failure stops at the first. So only these right candidates are not slow.
+QUICK = {
+    "gae_doubling",
+    "gae_returns_minus_values",
+    "evaluate_through_q",
+    "expectile_reweighting",
+    "expectile_loss_signed_square",
+    "cql_categorical",
+    "double_q_last_tie",
+    "project_scatter",
+    "ppo_one_sided",
+    "squashed_transform",
+    "novelty_topk",
+    "k3_plain",
+    "cvt_tree",
+    "sac_target.float64",
+    "ppo_value_clip_loss.torch",
+    "polyak_update.jit",
+}
+VERDICTS = {"lql_gradient_leaks_into_rewards": "convention", "double_q_chooses_in_bfloat16": "unstable"}
+# Right formulas that lose accuracy in float32: two terms cancel when tau is near 0, and a matrix is all but
+# singular when actions cost little.
+UNSTABLE = {"expectile_loss_signed_square", "lqr_riccati.torch"}
 # The others match no known fault, so naming one would mislead.
 DIAGNOSED = {
     "gae_both_flags_bootstrap",
@@ -32,11 +48,12 @@ DIAGNOSED = {
     "novelty_self_found_by_distance",
     "cvt_manhattan",
     "k3_masked_after_exp",
+    "masked_gae_stops_at_the_first_gap",
 }
 
 
 def is_slow(candidate):
-    return candidate.name in SLOW or "." in candidate.name or ".idioms." in candidate.function.__module__
+    return candidate.name not in QUICK if candidate.is_right else candidate.name in SLOW
 
 
 def labelled(is_right):
@@ -45,6 +62,11 @@ def labelled(is_right):
         for c in candidates()
         if c.is_right == is_right
     ]
+
+
+@pytest.mark.parametrize("arrays", ["torch", "numpy"])
+def test_every_operator_has_a_right_candidate(arrays):
+    assert {c.operator for c in candidates() if c.is_right and c.arrays == arrays} == set(OPERATORS)
 
 
 @pytest.mark.parametrize("candidate", labelled(is_right=True))

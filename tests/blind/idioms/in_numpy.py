@@ -104,7 +104,10 @@ def expectile_brent(samples, weights, tau):
         def balance(m):
             return w @ (np.where(x > m, tau, 1 - tau) * (x - m))
 
-        return scipy.optimize.brentq(balance, x.min(), x.max(), xtol=1e-300, maxiter=2000)
+        counted = x[w > 0]
+        return scipy.optimize.brentq(
+            balance, counted.min(), counted.max(), xtol=1e-18 * abs(counted).max() + 1e-300, maxiter=2000
+        )
 
     return np.array([root(*row) for row in zip(*wide(samples, weights), strict=True)])
 
