@@ -197,3 +197,9 @@ def test_the_squashing_term_keeps_float64s_digits_where_it_is_nearly_straight():
     u = torch.tensor([10.5], dtype=torch.float64)
     due = 2 * math.log(math.cosh(10.5)) - LOG_2_PI / 2
     assert impl.tanh_gaussian_log_prob(u, u, 0 * u).item() == pytest.approx(due, rel=1e-14)
+
+
+def test_a_riccati_solution_that_is_not_certified_is_not_returned(monkeypatch):
+    monkeypatch.setattr(reference.continuous_control, "_NEWTON_STEPS", 1)
+    with refused("cannot certify the Riccati solution: ... no solution"):
+        reference.lqr_riccati(**ONES, gamma=0.5)

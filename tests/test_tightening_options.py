@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rlspec import impl
+from rlspec import impl, reference
 from tests.refusals import refused
 
 
@@ -21,3 +21,8 @@ def test_bounds_reach_along_the_last_axis_whatever_the_others_are():
     paid, live = torch.ones(1, 1, 5), torch.zeros(1, 1, 5, dtype=torch.bool)
     lower, _ = impl.tightening_bounds(paid, 0 * paid, paid, live, live, 1, 9)
     assert lower.tolist() == [[[5, 4, 3, 2, -torch.inf]]]
+
+
+def test_each_window_has_its_discounted_rewards_and_the_discount_after_them():
+    found = reference.tightening.windows([1, 2, 4], [False, True, False], 0.5, 2)
+    assert list(found) == [(0, 0, 1, 0.5), (1, 1, 2, 0.5), (0, 1, 2, 0.25), (2, 2, 4, 0.5)]
