@@ -18,7 +18,8 @@ def test_torchrl_loop_gae_passes():
     from torchrl.objectives.value.functional import generalized_advantage_estimate
 
     declared = rlspec.declare(generalized_advantage_estimate, "torchrl")
-    assert rlspec.check(declared, "gae").not_covered == ("more than 1,030 rows or 2,050 steps",)
+    (sizes,) = rlspec.check(declared, "gae").not_covered
+    assert sizes.startswith("more than 1,030 rows or 2,050 steps")
     assert any(
         "as accurate as float32" in note for note in rlspec.check(declared, "gae", dtype="float64").notes
     )
