@@ -28,7 +28,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/pytest benchmarks -m "not slow" --benchmark-quiet --benchmark-json=timings.json
+	$(BIN)/pytest benchmarks -m "not slow" --benchmark-columns=min,median --benchmark-json=timings.json
 
 docs: $(READY)
 	$(BIN)/python -m tests.operator_pages

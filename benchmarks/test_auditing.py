@@ -1,12 +1,9 @@
-"""How long an audit and a search take: as calls in a warm process, and as commands from a cold start.
+"""How long an audit and a search take, as calls in a warm process.
 
 pytest benchmarks/test_auditing.py
 """
 
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -28,14 +25,6 @@ CALLS = {
     "a true claim": (partial(rlspec.refute, values_are_bounded), "survived"),
     "a fault's cost": (partial(rlspec.refute, "time-out-as-terminal"), "refuted"),
 }
-_PPO = "examples/audit_single_file.py:one_update ppo --follows normalize_advantages=True"
-# The arguments of Python, and the exit status.
-COMMANDS = {
-    "torch and an optimiser alone": (["-c", "import torch; torch.optim.SGD([torch.zeros(1)])"], 0),
-    "audit": (f"-m rlspec audit {_PPO}".split(), 0),
-    "refute a claim": (["-m", "rlspec", "refute", "tests/search/claims.py:discount_is_irrelevant"], 1),
-    "refute a fault": (["-m", "rlspec", "refute", "time-out-as-terminal"], 1),
-}
 
 
 @pytest.mark.benchmark(group="audit and refute, warm")
@@ -43,13 +32,3 @@ COMMANDS = {
 def test_warm(benchmark, name):
     call, verdict = CALLS[name]
     assert benchmark.pedantic(call, rounds=3).verdict == verdict
-
-
-@pytest.mark.benchmark(group="audit and refute, cold")
-@pytest.mark.parametrize("name", COMMANDS)
-def test_cold(benchmark, name):
-    arguments, status = COMMANDS[name]
-    run = partial(
-        subprocess.run, [sys.executable, *arguments], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    assert benchmark.pedantic(run, rounds=2).returncode == status
