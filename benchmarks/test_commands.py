@@ -13,10 +13,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SUITE = "import rlspec\nfrom tests.candidates import gae\n\ntest_gae = rlspec.suite(gae, 'gae')\n"
-NUMPY = (
-    "def storm(estimate, new_grad, old_grad, nu):\n    return new_grad + (1 - nu) * (estimate - old_grad)\n"
-)
+SUITE = """
+import rlspec
+from tests.candidates import gae
+
+test_gae = rlspec.suite(gae, "gae")
+"""
+NUMPY = """
+def storm(estimate, new_grad, old_grad, nu):
+    return new_grad + (1 - nu) * (estimate - old_grad)
+"""
 # The arguments of Python, and the exit status.
 COMMANDS = {
     "import torch": ("-c __import__('torch')", 0),
