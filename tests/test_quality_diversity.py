@@ -171,8 +171,8 @@ def test_there_must_be_a_descriptor_dimension_and_a_centroid():
 
 
 def test_an_empty_slot_is_no_leader_and_ties_go_to_the_lower_index():
-    fitness, places = torch.tensor([9, 9, 1, 2, -INF]), torch.tensor([[0], [0.25], [10], [-20], [0]])
-    assert impl.dns_survivors(fitness, places, 1, 2).tolist() == [True, False, False, True, False]
+    fitness, places = torch.tensor([-INF, 9, 9, 1, 2]), torch.tensor([[0], [0], [0.25], [10], [-20]])
+    assert impl.dns_survivors(fitness, places, 1, 2).tolist() == [False, True, False, False, True]
     kept = impl.dns_survivors(torch.ones(300), torch.zeros(300, 1), 1, 100)
     assert kept.nonzero().flatten().tolist() == list(range(100))
 

@@ -5,10 +5,10 @@ from rlspec import impl, reference
 from tests.refusals import refused
 
 
-@pytest.mark.parametrize(("ensemble", "due"), [("mean", [[4, 7]]), ("min", [[2, 6]])])
+@pytest.mark.parametrize(("ensemble", "due"), [("mean", [[3, 7]]), ("min", [[2, 6]])])
 def test_the_best_candidate_is_scored_by_the_mean_or_the_least_of_the_critics(ensemble, due):
     q = torch.tensor([[[[0.0, 1], [0, 1]], [[1, 0], [1, 0]]]])
-    q_target = torch.tensor([[[[9.0, 2], [9, 6]], [[6, 0], [8, 0]]]])
+    q_target = torch.tensor([[[[9.0, 2], [9, 4]], [[6, 0], [8, 0]]]])
     assert impl.best_of_n(q, q_target, ensemble).tolist() == due
 
 
