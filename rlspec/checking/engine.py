@@ -18,7 +18,7 @@ from rlspec.checking.trial import Trial, shrunk
 from rlspec.checking.watching import Fatal, time_limit
 from rlspec.reports.tables import counterexample_of
 from rlspec.search.hints import cost_command
-from rlspec.spec.floats import BFLOAT16, FLOAT32
+from rlspec.spec.floats import BFLOAT16, FLOAT32, FLOAT64
 from rlspec.spec.record import Kind
 
 
@@ -91,7 +91,10 @@ def _failed(trial: Trial, report: Report, failure: Failure, later: Iterator[Fail
             declared, trial, failure, later = trial, variant.trial, variant.failure, variant.trial.outcomes()
             report = replace(report, notes=(f"Compared under what it seems to follow: {follows}.",))
 
-    diagnosis = diagnose(trial, failure)
+    # bfloat16's allowance is so wide that a function which only rounds badly can resemble a fault.
+    finer = trial.candidate.in_format(FLOAT64)
+    rounds_badly = trial.setting.format == BFLOAT16 and not examine(finer, failure.case, [failure.aspect])
+    diagnosis = None if rounds_badly else diagnose(trial, failure)
     if diagnosis is None:
         found = instability(trial, failure, later)
         if found.reason:

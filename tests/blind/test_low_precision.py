@@ -75,3 +75,9 @@ def test_tf32_is_named(operator):
         assert_blamed_on("TF32", operator, body)
     finally:
         torch.set_float32_matmul_precision(before)
+
+
+def test_bad_rounding_in_bfloat16_is_not_taken_for_a_known_fault():
+    report = RIGHT["expectile.torch"].check(dtype="bfloat16", seed=145415848)
+    assert (report.verdict, report.diagnosis) == ("unstable", None)
+    assert "loses accuracy in bfloat16" in str(report)
