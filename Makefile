@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-peers test-slow test-wheel lint bench docs
+.PHONY: demo test test-peers test-slow test-wheel lint bench mutation docs
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/pytest benchmarks -m "not slow" --benchmark-columns=min,median --benchmark-json=timings.json
+
+mutation: $(READY)
+	$(BIN)/python -m mutation
 
 docs: $(READY)
 	$(BIN)/python -m tests.operator_pages
