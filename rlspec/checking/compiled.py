@@ -50,6 +50,9 @@ def stance(sizes: Iterable[int]) -> Any:
         return nullcontext()
     import torch
 
+    if torch._C._len_torch_dispatch_stack():
+        # Called under a dispatch mode, such as `Widening`, the function would never be compiled again.
+        return torch.compiler.set_stance("force_eager")
     if graphs_made() >= MOST_GRAPHS or max(sizes) > LONGEST_AXIS:
         return torch.compiler.set_stance("eager_on_recompile")
     return torch._dynamo.config.patch(recompile_limit=_NO_LIMIT, accumulated_recompile_limit=_NO_LIMIT)
