@@ -18,8 +18,8 @@ from mutation.mutants import mutants_of
 from mutation.running import Warm, forked, run_cold, swappable
 
 HERE = Path(__file__).resolve().parent
-PARTS = tomllib.loads((HERE / "parts.toml").read_text(encoding="utf-8"))
-EQUIVALENT = tomllib.loads((HERE / "equivalent.toml").read_text(encoding="utf-8"))["group"]
+PARTS = {x.stem: tomllib.loads(x.read_text(encoding="utf-8")) for x in sorted(HERE.glob("parts/*.toml"))}
+EQUIVALENT = [group for part in PARTS.values() for group in part.get("equivalent", ())]
 TARGET = 0.97
 _PRELOADED = ("torch", "torch._dynamo", "numba", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
 
