@@ -92,7 +92,7 @@ def _hinges(
         gaps = gaps.where(valid, 0).relu()
         for total, terms in zip(sums[0], (gaps.square(), -gaps, gaps.sign()), strict=True):
             total[..., :width] += terms.sum(-2)
-        counts[0] += valid.count_nonzero()
+        counts[0] += valid.sum()
 
         valid = chunks.closes_in[..., None, :width] == episode_j
         onward = gamma ** (stride - size)
@@ -102,7 +102,7 @@ def _hinges(
             sums[1], (gaps.square(), gaps * slopes, gaps.sign() * slopes.square()), strict=True
         ):
             total[..., nearest:] += terms.sum(-2)
-        counts[1] += valid.count_nonzero()
+        counts[1] += valid.sum()
     squares, slope, curvature = sums[0] / counts[0].clamp(min=1) + sums[1] / counts[1].clamp(min=1)
     return squares.sum(), slope, curvature
 
