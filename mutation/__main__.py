@@ -15,19 +15,22 @@ from itertools import groupby
 from pathlib import Path
 
 from mutation.mutants import mutants_of
-from mutation.running import Warm, forked, run_cold, swappable
+from mutation.running import Warm, forked, run_cold, run_compiled, swappable, warm_up_numba
 
 HERE = Path(__file__).resolve().parent
 PARTS = {x.stem: tomllib.loads(x.read_text(encoding="utf-8")) for x in sorted(HERE.glob("parts/*.toml"))}
-EQUIVALENT = [group for part in PARTS.values() for group in part.get("equivalent", ())]
+LABELS = {
+    label: [group for part in PARTS.values() for group in part.get(label, ())]
+    for label in ("equivalent", "speed")
+}
 TARGET = 0.97
 _PRELOADED = ("torch", "torch._dynamo", "numba", "sympy", "scipy.linalg", "pydantic", "flint", "gymnasium")
 
 
-def is_equivalent(mutant):
+def has_label(mutant, label):
     return any(
         mutant.name in group.get("mutants", ()) or ("rule" in group and re.search(group["rule"], mutant.name))
-        for group in EQUIVALENT
+        for group in LABELS[label]
     )
 
 
@@ -48,7 +51,8 @@ class Ledger:
 
     def pending(self, mutants):
         known, unseen = self.read(), ("survived", None)
-        found = ((x, *known.get((x.name, x.digest), unseen)) for x in mutants if not is_equivalent(x))
+        mutants = [x for x in mutants if not has_label(x, "equivalent")]
+        found = ((x, *known.get((x.name, x.digest), unseen)) for x in mutants)
         return [x for x, outcome, commit in found if outcome == "survived" and commit != self.commit]
 
 
@@ -78,10 +82,11 @@ def chosen(part, seed):
 
 def pytest_arguments(part, keyword, path):
     stem = Path(path).stem
+    own = next((own for pattern, own in part.get("file", {}).items() if Path(path).match(pattern)), {})
     family = part.get("family", {}).get(stem, [stem])
-    patterns = dict.fromkeys(x.format(family=word) for x in part["tests"] for word in family)
+    patterns = dict.fromkeys(x.format(family=word) for x in (part | own)["tests"] for word in family)
     tests = [str(test) for pattern in patterns for test in sorted(Path().glob(pattern))]
-    words = [f"({k.format(family=' or '.join(family))})" for k in (part.get("k"), keyword) if k]
+    words = [f"({k.format(family=' or '.join(family))})" for k in (part.get("k"), own.get("k"), keyword) if k]
     return [*tests, "-m", "not peers and not slow", "-k", " and ".join(words)]
 
 
@@ -96,12 +101,43 @@ def run(mutants, arguments, ledger):
             ledger.add(mutant, *run_cold(mutant.path, mutant.mutated, arguments))
 
 
+def run_part(part, mutants, keyword, ledger):
+    """A compiled part has a round in each of its environments, and only the last can pass a mutant."""
+    environments = part.get("compiled", [{}])
+
+    def job(_):
+        # Numba and Triton read their settings on import.
+        os.environ.update(environment)
+        for module in _PRELOADED:
+            importlib.import_module(module)
+        if "compiled" in part:
+            warm_up_numba()
+        selections = {x: pytest_arguments(part, keyword, x) for x in {x.path for x in pending}}
+        for arguments, batch in groupby(pending, lambda x: selections[x.path]):
+            if "compiled" in part:
+                run_compiled(list(batch), arguments, record)
+            else:
+                run(list(batch), arguments, ledger)
+
+    def record(mutant, outcome, test):
+        if outcome != "survived" or environment is environments[-1]:
+            ledger.add(mutant, outcome, test)
+
+    for environment in environments:
+        if pending := ledger.pending(mutants):
+            assert not forked(job)[1], f"the run broke down, with {environment}"
+
+
 def report(name, mutants, population, ledger):
     known, counts = ledger.read(), Counter()
     for mutant in mutants:
         outcome = known.get((mutant.name, mutant.digest), ["not run"])[0]
-        counts["equivalent" if outcome in ("survived", "not run") and is_equivalent(mutant) else outcome] += 1
-        if outcome == "survived" and not is_equivalent(mutant):
+        if outcome in ("survived", "not run") and has_label(mutant, "equivalent"):
+            outcome = "equivalent"
+        elif outcome == "survived" and has_label(mutant, "speed"):
+            outcome = "survived, changing only speed"
+        counts[outcome] += 1
+        if outcome == "survived":
             print(mutant.name)
     score = (counts["killed"] + counts["hung"]) / max(len(mutants) - counts["equivalent"], 1)
     print(f"{name}: {score:.1%} killed; {len(mutants)} of {population} mutants: {dict(counts)}", flush=True)
@@ -125,16 +161,12 @@ def main():
     # Some mutants are written to the copy, so a second run in the same folder waits for the first.
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
     ledger = Ledger(folder / "ledger.jsonl", enter_copy(folder / "copy", options.commit))
-    for module in () if options.report else _PRELOADED:
-        importlib.import_module(module)
     scores = []
     for name in options.parts:
         mutants, population = chosen(PARTS[name], options.seed)
         mutants = [mutant for mutant in mutants if re.search(options.only, mutant.name)]
-        pending = [] if options.report else ledger.pending(mutants)
-        selections = {x: pytest_arguments(PARTS[name], options.k, x) for x in {x.path for x in pending}}
-        for arguments, batch in groupby(pending, lambda x, of=selections: of[x.path]):
-            run(list(batch), arguments, ledger)
+        if not options.report:
+            run_part(PARTS[name], mutants, options.k, ledger)
         scores.append(report(name, mutants, population, ledger))
     return min(scores) < TARGET
 

@@ -69,7 +69,7 @@ def swappable(source):
 class Session:
     """A pytest plugin. With `send`, the process reports each test and ends at the first failure."""
 
-    send = None
+    send = limits = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self):
@@ -79,6 +79,9 @@ class Session:
     def pytest_runtest_logstart(self, nodeid):
         if self.send:
             self.send((nodeid, time.process_time()))
+        if self.limits and nodeid in self.limits:
+            # CPU time, so that load on the machine kills nothing.
+            signal.setitimer(signal.ITIMER_PROF, self.limits[nodeid])
 
     def pytest_collectreport(self, report):
         if self.send and report.failed:
@@ -103,7 +106,39 @@ def verdict(started, code):
 
 
 def run_cold(path, source, arguments):
-    """Write `source` to the copy, and import everything afresh."""
+    return verdict(*_imported(path, source, arguments))
+
+
+def run_compiled(mutants, arguments, record):
+    """Import each mutant afresh, with empty caches: Numba's watches only the file that holds a body."""
+
+    def attempt(path, source, limits=None):
+        import numba
+
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ.update(NUMBA_CACHE_DIR=cache, TRITON_CACHE_DIR=cache)
+            numba.config.reload_config()
+            return _imported(path, source, arguments, limits)
+
+    started, code = attempt(mutants[0].path, mutants[0].source)
+    assert not code, f"with no mutation: {verdict(started, code)}"
+    limits = {test: 2 + 4 * (end - start) for (test, start), (_, end) in pairwise(started)}
+    for mutant in mutants:
+        record(mutant, *verdict(*attempt(mutant.path, mutant.mutated, limits)))
+
+
+def warm_up_numba():
+    """Its first compilation loads much that no mutant touches, and every fork would repeat that."""
+    import numba
+    import numpy as np
+
+    for real in (np.float32, np.float64):
+        numba.njit(lambda n, real: min(np.zeros(n, real).reshape(-1, 1).size, max(n, 0)))(1, real)
+    gc.freeze()
+
+
+def _imported(path, source, arguments, limits=None):
+    """Write `source` to the copy, and import everything afresh. Gives what `forked` does."""
 
     def job(send):
         sys.dont_write_bytecode = True
@@ -113,15 +148,17 @@ def run_cold(path, source, arguments):
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         session = Session()
-        session.send = send
-        os._exit(session.run(arguments))
+        session.send, session.limits = send, limits
+        code = session.run(arguments)
+        send(("exit", time.process_time()))
+        os._exit(code)
 
     file = Path(path)
     original, times = file.read_bytes(), file.stat()
     with tempfile.TemporaryDirectory() as folder:
         try:
             file.write_text(source, encoding="utf-8")
-            return verdict(*forked(job))
+            return forked(job)
         finally:
             file.write_bytes(original)
             os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
@@ -189,8 +226,6 @@ class Warm(Session):
             resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
             self.swap(file, source, function)
             for test in sorted(tests, key=cost_of_a_kill):
-                # CPU time, so that load on the machine kills nothing.
-                signal.setitimer(signal.ITIMER_PROF, self.limits[test])
                 self.pytest_runtest_logstart(test)
                 runtestprotocol(self.items[test], log=False)
 
