@@ -64,8 +64,8 @@ def encoded(dataset: Mapping[str, Any], spaces: Spaces) -> Steps:
             steps[name] = steps[name].astype(np.float32).reshape(len(steps[name]), -1)
     _check_within("actions", steps["actions"], spaces.actions, spaces.action_size)
     if isinstance(box := spaces.actions, Box):
-        rows, slack = steps["actions"].reshape(-1, *box.shape), 1e-5 * (1 + np.abs(steps["actions"]).max())
-        if ((rows < box.low - slack) | (rows > box.high + slack)).any():
+        rows = steps["actions"].reshape(-1, *box.shape)
+        if not np.allclose(rows, rows.clip(box.low, box.high), atol=1e-5):
             raise ValueError(f"the dataset has actions outside {box}")
     steps["actions"] = spaces.from_env(steps["actions"].ravel() if spaces.discrete else steps["actions"])
     steps["rewards"] = steps["rewards"].astype(np.float32)
