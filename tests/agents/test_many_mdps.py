@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,8 +11,7 @@ import torch
 from rlspec import impl, reference
 from rlspec.impl.agents import many_mdps
 from rlspec.impl.agents.many_mdps import QLearningRuns, StormRuns
-from rlspec.impl.kernels.tabular import cpu
-from rlspec.impl.kernels.tabular.draws import uniforms
+from rlspec.impl.kernels.tabular import cpu, draws
 from tests.agents.test_tabular import STORM, ReferenceStorm, same
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -58,7 +58,7 @@ class Walk:
 
 def test_the_draws_are_splitmix64s():
     # Its first output from the seed 0.
-    assert uniforms(torch.tensor([0]), 0)[1].item() == (0xE220A8397B1DCDAF >> 40) / 2**24
+    assert draws.uniforms(torch.tensor([0]), 0)[1].item() == (0xE220A8397B1DCDAF >> 40) / 2**24
 
 
 @PATHS
@@ -103,7 +103,7 @@ def test_no_result_depends_on_threads_chunks_or_the_path(kind, settings, monkeyp
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize(("gamma", "right"), [(0.75, True), (0.7, False)])
+@pytest.mark.parametrize(("gamma", "right"), [(0.75, True), pytest.param(0.7, False, marks=pytest.mark.slow)])
 def test_every_run_reaches_the_optimum_unless_its_discount_is_wrong(gamma, right, dtype):
     transitions, rewards, _ = (x.to(dtype) for x in mdps(8, 4, 3))
     best = impl.policy_iteration(transitions, rewards, 0.75)[0]
@@ -116,16 +116,106 @@ def test_every_run_reaches_the_optimum_unless_its_discount_is_wrong(gamma, right
     assert (max(regret, ((policy * q).sum(-1) - best).abs().max()) < 0.1) == right
 
 
-def test_bad_input_is_refused():
+def test_by_default_there_is_one_run_on_each_mdp_from_a_uniform_start_and_the_seed_0():
+    transitions, rewards, _ = mdps(2)
+    q = QLearningRuns(transitions, rewards, gamma=0.5).run(0).run(30).table("q")
+    assert q.shape == (2, 1, 3, 2)
+    for seed in (0, 1):
+        runs = QLearningRuns(transitions, rewards, torch.full((2, 3), 1 / 3), seeds=1, seed=seed, gamma=0.5)
+        assert torch.equal(runs.run(30).table("q"), q) == (seed == 0)
+
+
+@pytest.mark.parametrize("kind", [QLearningRuns, StormRuns])
+@pytest.mark.parametrize("fused", [True, False])
+def test_tables_follow_the_rewards_dtype_and_device_but_not_their_layout(kind, fused):
     transitions, rewards, start = mdps(2)
-    for problem, cause in [
-        ((transitions * 2, rewards), "transitions must be probabilities"),
-        ((transitions * math.nan, rewards), "transitions must be probabilities"),
-        ((transitions, rewards, -start), "start must be probabilities"),
-        ((transitions, rewards / 0), "rewards must be finite"),
-        ((transitions, rewards[:1]), "rewards"),
-    ]:
-        with pytest.raises(ValueError, match=cause):
-            StormRuns(*problem)
-    with pytest.raises(ValueError, match="not finite after"):
-        StormRuns(transitions, rewards, critic_step=1000).run(5000)
+    expected = kind(transitions.float(), rewards.float(), start.float()).run(5).table("q")
+    with torch.device("meta"):
+        strided = (x.mT.contiguous().mT.requires_grad_() for x in (transitions, rewards.float(), start))
+        runs = kind(*strided).run(5, fused=fused)
+    torch.testing.assert_close(runs.table("q"), expected)
+
+
+@pytest.mark.parametrize("kind", [QLearningRuns, StormRuns])
+def test_the_kernel_is_the_default_and_a_call_takes_hundreds_of_steps(kind, monkeypatch):
+    kernel = mock.Mock()
+    for name in ("q_learning", "storm_ac"):
+        monkeypatch.setattr(cpu, name, kernel)
+    runs = kind(*mdps(2), **({"buffer": False} if kind is StormRuns else {}))
+    runs.run(2, fused=False)
+    assert kernel.call_count == 0
+    runs.run(1000)
+    assert kernel.call_count == 1
+    # However many runs there are, a call takes 256 steps.
+    monkeypatch.setattr(many_mdps, "_CHUNK_STEPS", 2)
+    runs.run(256).run(257)
+    assert (kernel.call_count, runs.steps) == (4, 1515)
+
+
+def test_a_call_of_storms_kernel_takes_at_least_as_many_steps_as_its_buffer_holds(monkeypatch):
+    monkeypatch.setattr(cpu, "storm_ac", kernel := mock.Mock())
+    monkeypatch.setattr(many_mdps, "_CHUNK_STEPS", 600)
+    StormRuns(*mdps(2), fraction=1).run(300 + 300 + 600 + 1200)
+    assert kernel.call_count == 4
+
+
+def test_storms_buffer_holds_the_fraction_as_it_is_written_in_decimal(monkeypatch):
+    monkeypatch.setattr(torch.ops.rlspec, "storm_ac_runs", kernel := mock.Mock())
+    for fraction in ("0.07", "0.070000001"):
+        StormRuns(*mdps(1), fraction=float(fraction)).run(100)
+        sizes = kernel.call_args.args[8]
+        assert sizes.tolist() == [math.ceil(Fraction(fraction) * k) for k in range(1, 101)]
+
+
+def test_a_draw_of_zero_leads_to_nothing_that_has_no_chance(monkeypatch):
+    """Each step leads to state 2, and with gamma = 0 restarts from state 1, where action 0 does not pay."""
+    monkeypatch.setattr(draws, "uniforms", lambda keys, step: torch.zeros(5, len(keys)))
+    transitions, start = torch.eye(3)[2].expand(1, 3, 2, 3), torch.eye(3)[[1]]
+    runs = QLearningRuns(transitions, torch.tensor([-1.0, 1.0]).expand(1, 3, 2), start, gamma=0, epsilon=0)
+    assert runs.run(3, fused=False).table("visits").tolist() == [[[[0, 0], [1, 2], [0, 0]]]]
+
+
+def test_probabilities_that_are_a_little_off_are_scaled_to_sum_to_1(monkeypatch):
+    monkeypatch.setattr(draws, "uniforms", lambda keys, step: torch.full((5, len(keys)), 1 - 2**-24))
+    transitions, rewards, start = mdps(1)
+    runs = QLearningRuns(transitions * 0.99991, rewards, start * 0.99991)
+    assert runs.run(3, fused=False).table("visits")[0, 0, -1].sum() == 3
+
+
+T, R, START = mdps(2)
+NOT_REWARDS = "^rewards must be finite float32 or float64 numbers, and not empty$"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"transitions": T * 1.0002}, "^transitions must be probabilities that sum to 1"),
+        ({"transitions": T * math.nan}, "^transitions must be probabilities"),
+        ({"transitions": T.long()}, "^transitions must be a floating-point tensor"),
+        ({"transitions": T[..., :2]}, r"^transitions has axes \[M, S, A, S\]"),
+        ({"start": torch.tensor([[1.5, -0.5, 0]] * 2)}, "^start must be probabilities"),
+        ({"start": START.tolist()}, "^start must be a floating-point tensor"),
+        ({"start": START[:, :2]}, r"^rewards has axes \[M, S, A\] .* but S is 2 in start"),
+        ({"start": START[0]}, r"^start must have axes \[M, S\]"),
+        ({"rewards": R / 0}, NOT_REWARDS),
+        ({"rewards": R.half()}, NOT_REWARDS),
+        ({"rewards": R[:0], "transitions": T[:0]}, NOT_REWARDS),
+        ({"rewards": R.long()}, "^rewards must be a floating-point tensor"),
+        ({"rewards": R[..., :1]}, r"^rewards has axes \[M, S, A\] .* but A is 2 in transitions"),
+        ({"seeds": 0}, "^seeds must be an integer of at least 1"),
+        ({"seed": -1}, "^seed must be an integer of at least 0"),
+        ({"epsilon": 0.1}, "^there is no setting 'epsilon'"),
+    ],
+)
+def test_bad_input_is_refused(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        StormRuns(**{"transitions": T, "rewards": R} | change)
+
+
+def test_bad_calls_are_refused():
+    with pytest.raises(ValueError, match=r"^steps must be an integer of at least 0"):
+        QLearningRuns(T, R).run(-1)
+    with pytest.raises(LookupError, match=r"^there is no table 'policy'; there are: visits, q$"):
+        QLearningRuns(T, R).table("policy")
+    with pytest.raises(ValueError, match="not finite after 5,000 steps"):
+        StormRuns(T, R, critic_step=1000).run(5000)

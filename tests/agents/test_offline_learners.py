@@ -13,6 +13,7 @@ from scipy.special import softmax
 from rlspec import reference
 from rlspec.impl.agents import load_agent, make_agent, save_agent
 from tests.agents.annealing import settle
+from tests.agents.logs import log, stage
 
 GAMMA, TOLERANCE = 0.5, 0.03
 STATES = np.eye(2, dtype=np.float32)
@@ -26,20 +27,8 @@ BASE, SLOPE = np.array([1.0, 2.0]), 0.5
 LOGGED = np.array([-0.75, 0.25])
 
 
-class Spaces(gym.Env):
-    observation_space = gym.spaces.Discrete(2)
-
-    def __init__(self, discrete):
-        self.action_space = gym.spaces.Discrete(3) if discrete else gym.spaces.Box(-1, 1, (1,))
-
-
-def log(states, actions, rewards, reached):
-    """Every row times out, so each return is one step long."""
-    ends = np.ones(len(states), bool)
-    return {
-        "observations": states, "actions": actions, "rewards": rewards, "next_observations": reached,
-        "terminated": ~ends, "truncated": ends,
-    }  # fmt: skip
+def two_states(discrete):
+    return stage(gym.spaces.Discrete(2), gym.spaces.Discrete(3) if discrete else gym.spaces.Box(-1, 1, (1,)))
 
 
 def discrete_log():
@@ -57,7 +46,7 @@ def learned(name, dataset, broken, **settings):
         dataset = dataset | {"terminated": dataset["truncated"]}
     settings = {"hidden": (), "gamma": GAMMA, "learning_rate": 0.1, "batch_size": 512} | settings
     settings |= {} if name == "awr" else {"tau": 0.5}
-    agent = make_agent(name, Spaces(dataset["actions"].ndim == 1), **settings)
+    agent = make_agent(name, two_states(dataset["actions"].ndim == 1), **settings)
     return settle(agent, dataset=dataset, offline_updates=300)
 
 
@@ -149,11 +138,17 @@ def error(case, broken):
     return max(np.abs(np.subtract(*pair)).max() for pair in zip(*case(broken), strict=True))
 
 
-@pytest.mark.parametrize("case", [iql, iql_continuous, awr, cql, cql_continuous, bcq, bcq_continuous, td3_bc])
+CONTINUOUS = [
+    pytest.param(x, marks=pytest.mark.slow) for x in (iql_continuous, cql_continuous, bcq_continuous)
+]
+
+
+@pytest.mark.parametrize("case", [iql, awr, cql, bcq, td3_bc, *CONTINUOUS])
 def test_it_reaches_the_fixed_point_of_the_log(case):
     assert error(case, broken=False) < TOLERANCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [iql, awr, cql, bcq, td3_bc])
 def test_it_misses_when_time_outs_are_terminal(case):
     assert error(case, broken=True) > 10 * TOLERANCE
@@ -161,9 +156,9 @@ def test_it_misses_when_time_outs_are_terminal(case):
 
 @pytest.mark.parametrize("name", ["bcq", "td3-bc", "cql", "iql", "awr"])
 def test_a_saved_agent_acts_and_values_alike(name, tmp_path):
-    agent = make_agent(name, Spaces(False), hidden=(8,))
+    agent = make_agent(name, two_states(False), hidden=(8,))
     save_agent(tmp_path / "agent.npz", settle(agent, dataset=continuous_log(), offline_updates=4))
-    loaded = load_agent(tmp_path / "agent.npz", Spaces(False))
+    loaded = load_agent(tmp_path / "agent.npz", two_states(False))
     assert np.array_equal(loaded.greedy(STATES), agent.greedy(STATES))
     assert np.array_equal(loaded.values(STATES), agent.values(STATES))
 

@@ -1,19 +1,22 @@
-"""The tabular learners: held to the references on the same samples, and run to exact answers."""
+"""The online tabular learners: held to the references on the same samples, and run to exact answers."""
 
 import math
 from fractions import Fraction
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 
-from rlspec import MDP, reference, solve
-from rlspec.impl.agents import collect_dataset, load_agent, make_agent, save_agent, train
+from rlspec import MDP, reference
+from rlspec.impl.agents import load_agent, make_agent, save_agent, train
 from rlspec.impl.agents.collector import Collector
-from rlspec.impl.agents.tabular_offline import Log
+from rlspec.impl.agents.optimiser import NonFiniteError
 from rlspec.mdp import families
 from rlspec.training.exact import scorer
+from tests.agents.logs import stage
 
 # Slips, terminations and time-outs.
 WORLD = families.gridworld("S.H ..G", step_reward="-1/4", hole_reward=-1, gamma="3/4")
@@ -101,7 +104,7 @@ def test_storm_ac_matches_the_reference_at_every_step(momentum, buffer):
     assert bool(stale) == buffer
 
 
-@pytest.mark.parametrize("broken", [False, True])
+@pytest.mark.parametrize("broken", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("name", "settings"),
     [("q-learning", {}), ("storm-ac", {"actor_step": 1, "critic_step": 1})],
@@ -117,102 +120,85 @@ def test_online_learners_reach_the_optimum_unless_time_outs_terminate(name, sett
     assert (scores["regret"] < 0.1 and scores["value_error"] < 0.1) != broken, scores
 
 
-@pytest.fixture(scope="module")
-def dataset():
-    """The first short log that holds both the goal and the hole."""
-    logs = (collect_dataset(WORLD.to_gymnasium(time_limit=5), 40, seed=seed) for seed in range(100))
-    return next(log for log in logs if {1, -1} <= set(log["rewards"]))
-
-
-def rows_of(dataset):
-    columns = (dataset[name].tolist() for name in ("observations", "actions", "rewards", "next_observations"))
-    return [
-        (s, a, Fraction(r), to, end)
-        for s, a, r, to, end in zip(*columns, dataset["terminated"].tolist(), strict=True)
-    ]
-
-
-def offline_agent(name, dataset, sweeps, **settings):
-    agent = make_agent(name, WORLD.to_gymnasium(), gamma=0.75, initial=2.0, **settings)
-    train(agent, dataset=dataset, offline_updates=sweeps)
+def planted(name, **tables):
+    """An agent of 2 states and 3 actions, with these tables."""
+    agent = make_agent(name, stage(Discrete(2), Discrete(3)))
+    agent.load_weights(agent.networks.state_dict() | {f"tables.{x}": torch.tensor(tables[x]) for x in tables})
     return agent
 
 
-@pytest.mark.parametrize("step_size", [None, 0.25])
-@pytest.mark.parametrize("name", ["naive", "seen", "penalty"])
-def test_each_sweep_matches_the_reference(name, step_size, dataset):
-    rows, q, counts = rows_of(dataset), np.full((6, 4), 2.0), np.zeros((6, 4), int)
-    np.add.at(counts, (dataset["observations"], dataset["actions"]), 1)
-
-    def target(s, a, r, to, end):
-        if name == "seen":
-            return reference.offline_backup_seen([r], [q[to]], [counts[to] > 0], [end], 0.75)[0]
-        if name == "penalty":
-            return reference.offline_backup_penalty([r], [q[to]], [counts[s, a]], [end], 0.75, 1)[0]
-        return reference.offline_backup_naive([r], [q[to]], [end], 0.75)[0]
-
-    agent = offline_agent(name, dataset, 0, step_size=step_size)
-    for _ in range(3):
-        if step_size is None:
-            targets = [(row[:2], float(target(*row))) for row in rows]
-            q[counts > 0] = 0
-            for pair, value in targets:
-                q[pair] += value / counts[pair]
-        else:
-            for row in rows:
-                q[row[:2]] += step_size * (float(target(*row)) - q[row[:2]])
-        agent.update()
-        same(agent.q, q)
+def shares(agent, state):
+    return np.bincount(agent.act(np.eye(2)[[state] * 10_000]), minlength=3) / 10_000
 
 
-def fixed_point(name, dataset):
-    """The optimal values of the MDP that the log describes, where an unlogged action ends at once."""
-    rows, unlogged = rows_of(dataset), -100 if name == "seen" else 2
-
-    def outcomes(pair):
-        own = [row for row in rows if row[:2] == pair]
-        cost = len(own) ** -0.5 if name == "penalty" and own else 0
-        found = [(Fraction(1, len(own)), to, float(r - cost), end) for _, _, r, to, end in own]
-        return found or [(1, 0, unlogged, True)]
-
-    return np.array(solve(MDP([[outcomes((s, a)) for a in range(4)] for s in range(6)], "3/4")).values, float)
+def test_q_learning_explores_uniformly_and_shares_the_rest_among_its_best_actions():
+    agent = planted("q-learning", q=[[1.0, 0.0, 2.0], [5.0, 5.0, 3.0]])
+    assert agent.greedy(np.eye(2)).tolist() == [2, 0]
+    assert agent.values(np.eye(2)).tolist() == [2, 5]
+    assert shares(agent, 0) == pytest.approx([0.1, 0.1, 0.8], abs=0.02)
+    assert shares(agent, 1) == pytest.approx([0.45, 0.45, 0.1], abs=0.02)
 
 
-@pytest.mark.parametrize("broken", [False, True])
-@pytest.mark.parametrize("name", ["naive", "seen", "penalty"])
-def test_offline_learners_reach_the_logs_fixed_point_unless_time_outs_terminate(name, broken, dataset):
-    given = dataset | {"terminated": dataset["terminated"] | dataset["truncated"]} if broken else dataset
-    agent, states = offline_agent(name, given, 100), np.unique(dataset["observations"])
-    error = np.abs(agent.values(np.eye(6)) - fixed_point(name, dataset))[states].max()
-    assert (error < 1e-9) != broken
+def test_storm_ac_acts_and_values_by_its_policy():
+    policy = [[0.25, 0.125, 0.625], [0.0, 0.75, 0.25]]
+    agent = planted("storm-ac", policy=policy, q=[[4.0, 8.0, 0.0], [1.0, 4.0, 8.0]])
+    assert agent.probabilities(np.eye(2)).tolist() == policy
+    assert agent.greedy(np.eye(2)).tolist() == [2, 1]
+    assert agent.values(np.eye(2)).tolist() == [2, 5]
+    for state in (0, 1):
+        assert shares(agent, state) == pytest.approx(policy[state], abs=0.02)
 
 
-def test_seen_never_chooses_an_unlogged_action_and_naive_does(dataset):
-    states = np.unique(dataset["observations"])
-    for name in ("seen", "naive"):
-        agent = offline_agent(name, dataset, 30)
-        assert bool(agent.counts[states, agent.greedy(np.eye(6)[states])].all()) == (name == "seen")
+def test_a_draw_of_zero_takes_no_action_that_has_no_chance():
+    agent = planted("storm-ac", policy=[[0.0, 0.5, 0.5]] * 2)
+    agent.rng = SimpleNamespace(random=np.zeros)
+    assert agent.act(np.eye(2)).tolist() == [1, 1]
+    agent = make_agent("q-learning", stage(Discrete(2), Discrete(3)), epsilon=0)
+    agent.q[:, 2], agent.rng = 1, SimpleNamespace(random=np.zeros)
+    assert agent.act(np.eye(2)).tolist() == [2, 2]
 
 
-def test_a_state_that_the_log_only_reaches_is_worth_nothing_to_seen():
-    columns = {"states": 0, "actions": 0, "rewards": 1.0, "next_states": 1, "terminated": False}
-    log = Log({name: torch.tensor(np.array([x])) for name, x in columns.items()}, 2, 1)
-    q = torch.full((2, 1), 8.0, dtype=torch.float64)
-    assert log.mean_sweep(q, "seen", 0.5)[0] == log.ordered_sweep(q, "seen", 0.5, 1.0)[0] == 1
-    assert log.mean_sweep(q, "naive", 0.5)[0] == log.ordered_sweep(q, "naive", 0.5, 1.0)[0] == 5
+@pytest.mark.parametrize(
+    ("settings", "decay"), [({"gamma": 0.5}, 0.5), ({"gamma": 1}, 0.01), ({"decay": 0}, 0), ({"decay": 3}, 3)]
+)
+def test_q_learnings_second_step_is_slowed_by_the_decay(settings, decay):
+    agent = make_agent("q-learning", stage(Discrete(1), Discrete(1)), **settings)
+    assert [learn_from_an_ending(agent, reward) for reward in (2, 5)] == [{"td_error": 2}, {"td_error": 3}]
+    same(agent.q, [[2 + 3 / (1 + decay)]])
 
 
-def test_a_second_dataset_joins_the_first(dataset):
-    agent = offline_agent("penalty", {name: x[:25] for name, x in dataset.items()}, 1)
-    train(agent, dataset={name: x[25:] for name, x in dataset.items()}, offline_updates=100)
-    same(agent.q, offline_agent("penalty", dataset, 100).q)
+def learn_from_an_ending(agent, reward):
+    step = {"observations": [[1]], "actions": [0], "rewards": [reward], "next_observations": [[1]]}
+    agent.observe({name: np.array(x) for name, x in (step | {"terminated": [True]}).items()})
+    return agent.update()
 
 
-@pytest.mark.parametrize("name", ["q-learning", "storm-ac", "seen"])
-def test_a_saved_table_acts_the_same(name, dataset, tmp_path):
+def test_storm_ac_keeps_every_digit_of_a_reward_in_its_buffer():
+    agent = make_agent("storm-ac", stage(Discrete(1), Discrete(1)))
+    same(learn_from_an_ending(agent, -0.1)["estimate_norm"], 0.1)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("q-learning", "TD error"), ("storm-ac", "critic's estimate")])
+def test_a_table_that_is_not_finite_stops_training(name, cause):
+    with pytest.raises(NonFiniteError, match=f"^the {cause} is (inf|nan)$"):
+        learn_from_an_ending(make_agent(name, stage(Discrete(1), Discrete(1))), math.inf)
+
+
+@pytest.mark.parametrize("name", ["q-learning", "storm-ac"])
+def test_a_seed_gives_one_table_whatever_torchs_default_device(name):
+    env, agents = WORLD.to_gymnasium(time_limit=5), []
+    for device in ("cpu", "meta"):
+        with torch.device(device):
+            agents.append(make_agent(name, env, **({"fraction": 1} if name == "storm-ac" else {})))
+            train(agents[-1], env, 20)
+    same(*(agent.values(np.eye(6)) for agent in agents))
+
+
+@pytest.mark.parametrize("name", ["q-learning", "storm-ac"])
+def test_a_saved_table_acts_the_same(name, tmp_path):
     env = WORLD.to_gymnasium(time_limit=5)
     agent = make_agent(name, env)
-    train(agent, dataset=dataset, offline_updates=5) if name == "seen" else train(agent, env, 50)
+    train(agent, env, 50)
     save_agent(tmp_path / "agent.npz", agent)
     loaded, states = load_agent(tmp_path / "agent.npz", env), np.eye(6)
     assert agent.values(states).any()
@@ -220,10 +206,12 @@ def test_a_saved_table_acts_the_same(name, dataset, tmp_path):
     same(loaded.probabilities(states), agent.probabilities(states))
 
 
-def test_observations_that_name_no_state_are_refused():
-    env = gym.make("CartPole-v1")
-    with pytest.raises(ValueError, match="needs Discrete or one-hot observations"):
-        train(make_agent("q-learning", env), env, 1)
+@pytest.mark.parametrize("row", [[0, 0], [1, 1], [0, 2], [1, -1], [0.5, 0.5]])
+def test_observations_that_name_no_state_are_refused(row):
+    agent = make_agent("q-learning", stage(Box(-2, 2, (2,)), Discrete(2)))
+    cause = r"^QLearning needs Discrete or one-hot observations, and the environment has Box\(-2"
+    with pytest.raises(ValueError, match=cause):
+        agent.greedy(np.array([[0, 1], row]))
 
 
 @pytest.mark.parametrize("name", ["q-learning", "storm-ac"])

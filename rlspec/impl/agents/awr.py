@@ -45,7 +45,6 @@ class AWR(Agent[AWRConfig]):
         self.value_optimiser = Adam(self.value.parameters(), config.learning_rate, name="value loss")
         self.actor = Clone(self, config.hidden, config.learning_rate)
         self.data: dict[str, Tensor] = {}
-        self._updates = 0
 
     def remember(self, dataset: Steps) -> None:
         """The rows stay in order, as the returns need them."""
@@ -65,6 +64,8 @@ class AWR(Agent[AWRConfig]):
 
     def update(self) -> Metrics:
         config, data = self.config, self.data
+        if not data:
+            raise ValueError("an update needs a dataset")
         if self._updates % config.refresh == 0:
             with torch.no_grad():
                 next_values = torch.cat(

@@ -25,8 +25,8 @@ _KL_WEIGHT = 0.5
 class BCQConfig(CriticConfig):
     """A discrete action is allowed if it is more than `threshold` times as likely as the likeliest.
 
-    Continuous ones are the best of `candidates` proposals, each moved by at most `max_perturbation` and
-    scored as lam min + (1 - lam) max of the two critics.
+    Continuous ones are the best of `candidates` proposals, each moved by at most `max_perturbation`. A target
+    scores them as lam min + (1 - lam) max of the two critics, and the policy by the critics' mean.
     """
 
     batch_size: Count = 100

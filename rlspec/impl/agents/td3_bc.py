@@ -1,5 +1,7 @@
 """TD3 with behaviour cloning (Fujimoto and Gu 2021)."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -46,8 +48,8 @@ class TD3BC(TD3[TD3BCConfig]):
 
     def build(self) -> None:
         super().build()
-        self.standardiser = Standardiser(self.spaces.observation_size).to(self.device)
-        self.networks["standardiser"] = self.standardiser
+        network = self.network("standardiser", lambda: Standardiser(self.spaces.observation_size))
+        self.standardiser = cast(Standardiser, network)
 
     def remember(self, dataset: Steps) -> None:
         if self.config.standardise:

@@ -1,0 +1,103 @@
+"""The defaults of the offline and the tabular learners, what they take, and what they refuse."""
+
+import math
+
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+from rlspec.impl.agents import agent_class, make_agent, train
+from rlspec.impl.agents.optimiser import NonFiniteError
+from tests.agents.logs import log, stage
+
+# The tabular ones are those of docs/tabular-and-qd-learners.md. The others are their authors'.
+DEFAULTS = {
+    "q-learning": {"epsilon": 0.3, "step_size": 1, "decay": None, "initial": 0},
+    "storm-ac": {
+        "actor_step": 0.1, "critic_step": 0.3, "power": 0.5, "delay": 100,
+        "momentum": True, "forgetting": 1000, "buffer": True, "fraction": 0.1,
+    },
+    "naive": {"initial": 0, "step_size": None},
+    "seen": {"initial": 0, "step_size": None},
+    "penalty": {"initial": 0, "step_size": None, "weight": 1},
+    "awr": {"batch_size": 256, "lam": 0.95, "temperature": 1, "max_weight": 20},
+    "bcq": {"batch_size": 100, "threshold": 0.3, "candidates": 10, "max_perturbation": 0.05, "lam": 0.75},
+    "cql": {"cql_weight": 1, "samples": 10},
+    "iql": {"hidden": (256, 256), "expectile": 0.7, "temperature": 1 / 3, "max_weight": 100},
+    "td3-bc": {"alpha": 2.5, "standardise": True},
+}  # fmt: skip
+ONLINE = ("q-learning", "storm-ac")
+ACTIONS = {"discrete": Discrete(2), "bounded": Box(-1, 1, (1,)), "unbounded": Box(-math.inf, math.inf, (1,))}
+TAKES = {
+    "awr": list(ACTIONS),
+    "iql": list(ACTIONS),
+    "bcq": ["discrete", "bounded"],
+    "cql": ["discrete", "bounded"],
+    "td3-bc": ["bounded"],
+}
+ROWS = log([0, 1], [0, 1], [1, 2], [1, 0])
+
+
+def small(name, actions=None, **options):
+    takes = TAKES.get(name, ["discrete"])
+    settings = {"hidden": (4,), "batch_size": 2} if name in TAKES else {}
+    return make_agent(name, stage(Discrete(2), ACTIONS[actions or takes[0]]), **settings, **options)
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_the_defaults(name):
+    kind = agent_class(name)
+    config = kind.Config.of({})
+    assert {setting: getattr(config, setting) for setting in DEFAULTS[name]} == DEFAULTS[name]
+    assert kind.Config.of(config.model_dump()) == config
+    assert kind.learns == (("online",) if name in ONLINE else ("offline",))
+    assert kind.default_steps > 0
+
+
+def test_awr_has_iqls_networks_and_rate_and_runs_as_long_so_that_the_two_compare():
+    awr, iql = (
+        (x.Config().hidden, x.Config().learning_rate, x.default_steps)
+        for x in map(agent_class, ["awr", "iql"])
+    )
+    assert awr == iql
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_the_actions_that_it_takes(name):
+    for actions in ACTIONS:
+        if actions in TAKES.get(name, ["discrete"]):
+            assert small(name, actions).spaces.actions == ACTIONS[actions]
+        else:
+            with pytest.raises(ValueError, match=r"needs .* and the environment has"):
+                small(name, actions)
+
+
+@pytest.mark.parametrize(("name", "called"), [("seen", "Seen"), ("awr", "AWR")])
+def test_with_no_buffer_it_needs_a_dataset_and_takes_no_step(name, called):
+    with pytest.raises(ValueError, match=r"^an update needs a dataset$"):
+        small(name).update()
+    with pytest.raises(ValueError, match=f"^{called} learns from a dataset only$"):
+        small(name).observe({})
+
+
+@pytest.mark.parametrize(
+    ("name", "role", "loss"),
+    [
+        ("awr", "value", "value loss"),
+        ("awr", "policy", "policy loss"),
+        ("iql", "value", "value loss"),
+        ("bcq", "encoder", "VAE loss"),
+        ("bcq", "perturbation", "actor loss"),
+    ],
+)
+def test_a_loss_that_is_not_finite_is_named(name, role, loss):
+    agent = small(name, "bounded")
+    agent.networks[role].layers[-1].bias.data.fill_(math.nan)
+    with pytest.raises(NonFiniteError, match=f": the {loss} is nan"):
+        train(agent, dataset=ROWS, offline_updates=1)
+
+
+def test_td3_bc_takes_another_agents_standardiser():
+    train(first := small("td3-bc"), dataset=ROWS)
+    second = small("td3-bc", networks={"standardiser": first.networks["standardiser"]})
+    train(second, dataset=log([0], [0], [0], [0]))
+    assert second.standardiser.mean.tolist() == [0.5, 0.5]
