@@ -5,11 +5,13 @@ import subprocess
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 
 from rlspec import impl
 from rlspec.impl.kernels.nearest import cpu, operator, plain
+from tests.kernels.spies import kernels_in, spy
 
 
 def population(count, dimensions, levels=2**20, dtype=torch.float64):
@@ -56,29 +58,73 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
     assert all(map(torch.equal, alone, shared))
 
 
-def test_the_operators_pass_opcheck_and_refuse_shapes_that_would_overrun():
+@pytest.mark.parametrize(("count", "repaid"), [(2047, 0), (2048, 1)])
+def test_a_thread_is_woken_for_each_4096_coordinates(count, repaid, monkeypatch):
+    (fitness, points), shared = population(count, 2), spy(monkeypatch, cpu, "share_out")
+    operator.novelty(fitness, points, 1)
+    operator.closest(points, points[:1])
+    assert [repr(call.args[2]) for call in shared.call_args_list] == [repr(repaid)] * 2
+
+
+def test_points_are_sorted_unless_there_are_under_32_queries(monkeypatch):
+    (fitness, points), built = population(32, 2), spy(monkeypatch, cpu.numba_body, "build")
+    operator.closest(points[:31], points)
+    operator.closest(points, points)
+    operator.novelty(fitness, points, 1)
+    cpu.Tree(points.numpy())
+    assert [call.args[2] for call in built.call_args_list] == [False, True, True, True]
+
+
+def test_the_tree_measures_in_float64_whatever_it_is_given():
+    # In float32 the two squared distances are both 1.
+    points, query = np.array([[1, 2**-13], [1, 0]], np.float32), np.zeros((1, 2), np.float32)
+    assert cpu.Tree(points).closest(query).tolist() == [1]
+
+
+def test_the_operators_read_lazily_negated_arrays_and_keep_the_dtype_of_the_points():
+    fitness, points = (torch._neg_view(-x) for x in population(9, 2))
+    assert kernels_in(lambda: (operator.novelty(fitness, points, 2), operator.closest(points, points))) == [
+        "novelty",
+        "closest",
+    ]
+    assert operator.closest(points, points).tolist() == list(range(9))
+    torch.testing.assert_close(
+        operator.novelty(fitness, points.float(), 2), plain.novelty(fitness, points.float(), 2)
+    )
+
+
+def test_no_neighbours_at_all_leave_every_score_infinite():
+    assert operator.novelty(*population(3, 2), 0).tolist() == [math.inf] * 3
+
+
+def test_the_operators_pass_opcheck():
     fitness, points = population(40, 2, dtype=torch.float32)
     torch.library.opcheck(torch.ops.rlspec.novelty.default, (fitness, points, 3))
     torch.library.opcheck(torch.ops.rlspec.closest.default, (points[:5], points))
-    with pytest.raises(ValueError, match="N is 5"):
+
+
+def test_the_operators_refuse_shapes_that_would_overrun():
+    fitness, points = population(40, 2, dtype=torch.float32)
+    with pytest.raises(ValueError, match=r"points has axes \[N, D\] .* but N is 5 in fitness"):
         torch.ops.rlspec.novelty(fitness[:5], points, 3)
-    with pytest.raises(ValueError, match="queries must have shape"):
+    with pytest.raises(ValueError, match=r"queries must have shape \[B, 1\]"):
         torch.ops.rlspec.closest(points, points[:, :1])
 
 
+def both(fitness, points):
+    return impl.dominated_novelty(fitness, points, 3), impl.cvt_cell(points / 2, points)
+
+
+def test_compiled_calls_equal_eager_ones():
+    arrays = population(40, 2)
+    torch.testing.assert_close(torch.compile(both, fullgraph=True, backend="eager")(*arrays), both(*arrays))
+
+
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_compiled_and_mapped_calls_equal_eager_ones():
-    fitness, points = population(40, 2)
-
-    def both(fitness, points):
-        return impl.dominated_novelty(fitness, points, 3), impl.cvt_cell(points / 2, points)
-
-    expected = both(fitness, points)
-    torch.testing.assert_close(
-        torch.compile(both, fullgraph=True, backend="eager")(fitness, points), expected
-    )
-    mapped = torch.vmap(both)(torch.stack([fitness] * 2), torch.stack([points] * 2))
-    torch.testing.assert_close(tuple(x[1] for x in mapped), expected)
+def test_mapped_calls_equal_eager_ones_and_take_the_plain_path():
+    arrays, mapped = population(40, 2), []
+    assert not kernels_in(lambda: mapped.extend(torch.vmap(both)(*(torch.stack([x, x]) for x in arrays))))
+    torch.testing.assert_close(tuple(x[1] for x in mapped), both(*arrays))
 
 
 @pytest.mark.parametrize("count", [1000, 100_000])

@@ -1,7 +1,6 @@
-"""The search in plain torch: how many sweeps and linear solves it takes, when it stops, and what it measures."""
+"""The search in plain torch: the sweeps and linear solves that it takes, when it stops, and its measures."""
 
 import math
-from itertools import chain, count, cycle, repeat
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -36,16 +35,14 @@ def search(monkeypatch):
 
 
 def loops(size, *batch):
-    """Every state pays 1 and stays. At gamma 1/2 it is worth 2, and the search starts at a residual of 1/2."""
+    """Every state pays 1 and stays. At gamma 1/2 it is worth 2, and the first residual is 1/2."""
     rewards = torch.ones(*batch, size, 1, dtype=torch.float64)
     return rewards[..., None] * torch.eye(size)[:, None], rewards
 
 
 def script(monkeypatch, step, size, residuals, gamma=0.5):
-    """Make a step on `loops` leave these residuals in turn. A search that asks for a hundred has hung."""
-    values = (
-        ((1 - doubles(x)) / (1 - gamma)).expand(size) for x, _ in zip(residuals, range(100), strict=False)
-    )
+    """Make a step on `loops` leave these residuals in turn."""
+    values = [((1 - doubles(x)) / (1 - gamma)).expand(size) for x in residuals]
     monkeypatch.setattr(plain, step, Mock(side_effect=values))
 
 
@@ -131,7 +128,7 @@ def test_a_round_ends_on_the_least_constant_that_all_changes_share_and_half_the_
 
 @pytest.mark.parametrize(("size", "sweeps"), [(32, 0), (33, 1), (63, 1), (64, 2), (128, 3)])
 def test_slow_sweeps_give_way_once_they_have_cost_as_much_as_a_solve(search, size, sweeps, monkeypatch):
-    script(monkeypatch, "_swept", size, (0.5 * 0.9**k for k in count(1)))
+    script(monkeypatch, "_swept", size, [0.45, 0.4, 0.36, 0.32])
     assert search(*loops(size), 0.5, goal=1e-3).work == (sweeps, 1)
 
 
@@ -159,15 +156,15 @@ def test_a_sparse_model_or_value_iteration_is_never_solved(search, layout):
     ("residuals", "sweeps"),
     [
         # Far from rounding, news may need a pass over the 3 states and a horizon of 4 steps to show.
-        (repeat(0.25), 1 + 8),
-        (chain([0.25], cycle([0.5, 0.375])), 1 + 8),
-        (chain([0.25] * 8, repeat(0.125)), 9 + 8),
-        (repeat(2**-41), 1 + 8),
+        ([0.25] * 20, 1 + 8),
+        ([0.25] + [0.5, 0.375] * 10, 1 + 8),
+        ([0.25] * 8 + [0.125] * 20, 9 + 8),
+        ([2**-41] * 20, 1 + 8),
         # Within 256 units in the last place of the values, it may be rounding already.
-        (repeat(3 * 2**-44), 1 + 5),
-        (repeat(2**-47), 1 + 5),
+        ([3 * 2**-44] * 20, 1 + 5),
+        ([2**-47] * 20, 1 + 5),
         # Within 4, it is.
-        (repeat(3 * 2**-50), 1),
+        ([3 * 2**-50] * 20, 1),
     ],
 )
 def test_sweeps_stop_when_the_residual_has_long_set_no_record(search, residuals, sweeps, monkeypatch):
@@ -178,8 +175,8 @@ def test_sweeps_stop_when_the_residual_has_long_set_no_record(search, residuals,
 @pytest.mark.parametrize(
     ("residuals", "solves"),
     [
-        (repeat(0.25), 2),
-        (cycle([[0.25, 0.75], [0.75, 0.25]]), 3),
+        ([0.25] * 20, 2),
+        ([[0.25, 0.75], [0.75, 0.25]] * 10, 3),
         # The worst state does not improve, but the other does.
         ([[2, 1.5], [2, 1.25], [2, 1], [2, 1]], 4),
     ],
