@@ -51,6 +51,7 @@ def test_a_policy_is_logged_in_the_environments_units_and_its_last_step_is_cut_o
         "truncated": [False, False, False, False, True],
     }
     assert not collect_dataset(Ladder(), 3)["truncated"].any()
+    assert collect_dataset(gym.wrappers.TimeLimit(Ladder(), 3), 3)["truncated"][-1]
 
 
 @pytest.mark.parametrize(

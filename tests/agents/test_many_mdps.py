@@ -125,14 +125,22 @@ def test_by_default_there_is_one_run_on_each_mdp_from_a_uniform_start_and_the_se
         assert torch.equal(runs.run(30).table("q"), q) == (seed == 0)
 
 
+def test_each_runs_first_state_has_a_draw_of_its_own():
+    transitions, rewards, _ = mdps(1, states=8, actions=1)
+    runs = QLearningRuns(transitions, rewards, seeds=6).run(1)
+    first = [int(8 * splitmix(key, -5 + 3)) for key in runs.keys.tolist()]
+    assert runs.table("visits")[0, :, :, 0].argmax(-1).tolist() == first
+
+
 @pytest.mark.parametrize("kind", [QLearningRuns, StormRuns])
 @pytest.mark.parametrize("fused", [True, False])
 def test_tables_follow_the_rewards_dtype_and_device_but_not_their_layout(kind, fused):
     transitions, rewards, start = mdps(2)
-    expected = kind(transitions.float(), rewards.float(), start.float()).run(5).table("q")
+    rewards -= 0.5
+    expected = kind(transitions.float(), rewards.float(), start.float()).run(20).table("q")
     with torch.device("meta"):
         strided = (x.mT.contiguous().mT.requires_grad_() for x in (transitions, rewards.float(), start))
-        runs = kind(*strided).run(5, fused=fused)
+        runs = kind(*strided).run(20, fused=fused)
     torch.testing.assert_close(runs.table("q"), expected)
 
 

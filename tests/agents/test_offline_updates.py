@@ -82,7 +82,7 @@ def test_iql(discrete):
         polyak(targets, critics, TAU)
         assert agent.update() == close(losses)
     assert_same(agent.critics_target, targets)
-    assert agent.values(STATES) == close(value(torch.tensor(STATES))[:, 0])
+    assert agent.values(STATES) == close(value(torch.tensor(STATES)).view(12))
     policy.assert_is_followed()
 
 
@@ -97,23 +97,23 @@ def lambda_returns(r, next_values, ended, cut, lam):
 @BOTH_FORMS
 def test_awr_whose_returns_are_renewed_periodically_and_by_more_data(discrete, monkeypatch):
     monkeypatch.setattr(awr, "_CHUNK", 5)
-    env, settings = Noise(discrete), {"lam": 0.6, "refresh": 3, "temperature": 0.5, "max_weight": 2}
+    env, settings = Noise(discrete), {"lam": 0.6, "refresh": 4, "temperature": 0.5, "max_weight": 2}
     agent = make_agent("awr", env, hidden=(5,), batch_size=6, **RATES, **settings)
     (value, of_value), policy, rng = copied(agent, "value"), Policy(agent), copy.deepcopy(agent.rng)
     logs = []
-    for seed, updates in [(0, 5), (1, 1)]:
+    for seed, updates in [(0, 6), (1, 1)]:
         logs.append(collect_dataset(env, 12, seed=seed))
         train(agent, dataset=logs[-1])
         s, a, r, s2, ended, cut = (torch.tensor(np.concatenate([x[name] for x in logs])) for name in FIELDS)
         for k in range(updates):
-            if k in (0, 3):
+            if k in (0, 4):
                 returns = lambda_returns(r, value(s2)[:, 0].detach(), ended, cut, 0.6)
             rows = rng.integers(len(r), size=6)
             advantages = returns[rows] - value(s[rows])[:, 0]
             losses = {"value_loss": descend(of_value, (advantages**2).mean())}
             losses["policy_loss"] = policy.fit(s[rows], a[rows], (advantages / 0.5).exp().clamp(max=2))
             assert agent.update() == close(losses)
-    assert agent.values(STATES) == close(value(torch.tensor(STATES))[:, 0])
+    assert agent.values(STATES) == close(value(torch.tensor(STATES)).view(12))
     policy.assert_is_followed()
 
 
@@ -186,16 +186,16 @@ def test_discrete_cql():
 
 def test_continuous_cql():
     """The integral of exp Q is the mean of exp Q / density over the draws. The uniform density is 1/4."""
-    agent = filled("cql", tau=TAU, cql_weight=0.4, samples=3, alpha=0.5)
+    agent = filled("cql", tau=TAU, cql_weight=0.4, samples=4, alpha=0.5)
     (critics, of_critics), (actor, of_actor) = copied(agent, "critics"), copied(agent, "policy")
     log_alpha, targets, draws = nn.Parameter(torch.tensor(0.5).log()), copy.deepcopy(critics), Draws(agent)
     of_alpha = Adam([log_alpha], RATE)
     for _ in range(3):
         s, a, r, s2, ended, _ = draws.batch()
-        many, alpha = s[:, None].repeat(1, 3, 1), log_alpha.exp().item()
+        many, alpha = s[:, None].repeat(1, 4, 1), log_alpha.exp().item()
         with torch.no_grad():
             y = r + GAMMA * ~ended * q_values(targets, s2, squashed(actor(s2), draws)[0]).amin(0)
-            (drawn, log_probs), uniform = squashed(actor(many), draws), 2 * draws.uniform(6, 3, 2) - 1
+            (drawn, log_probs), uniform = squashed(actor(many), draws), 2 * draws.uniform(6, 4, 2) - 1
         ratios = (
             q_values(critics, many, drawn).exp() / log_probs.exp(),
             q_values(critics, many, uniform).exp() * 4,
