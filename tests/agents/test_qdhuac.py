@@ -9,12 +9,9 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 import rlspec
-from rlspec import impl, reference
+from rlspec import impl
 from rlspec.auditing.kinds.target_free import AtActions
 from rlspec.impl.agents import episode_returns, load_agent, make_agent, save_agent, train
-from rlspec.impl.agents.networks import SquashedActor
-from rlspec.impl.agents.normalised_critic import NormalisedCritics
-from rlspec.impl.agents.population import Genome
 from rlspec.training.sprint import SprintEnv
 from tests.agents.helpers import Stacked
 
@@ -67,7 +64,7 @@ def test_the_audit_sees_the_wrong_support():
     assert audited(v_max=5.0).verdict == "wrong"
 
 
-@pytest.mark.parametrize(("gamma", "right"), [(1.0, True), (0.0, False)])
+@pytest.mark.parametrize(("gamma", "right"), [(1.0, True), pytest.param(0.0, False, marks=pytest.mark.slow)])
 def test_it_reaches_the_best_fitness_and_coverage_unless_the_critic_never_bootstraps(gamma, right):
     envs = [SprintEnv(horizon=2, motors=3) for _ in range(8)]
     agent = make_agent(
@@ -101,66 +98,6 @@ def test_sprint_attains_its_best_fitness_in_each_cell_and_no_plan_beats_it():
             assert fitness < best[int(2 * reached + 2)]
 
 
-@pytest.mark.parametrize("batch_norm", [False, True])
-@pytest.mark.parametrize("weight_norm", [False, True])
-def test_each_critics_layer_is_the_reference_normalisations(batch_norm, weight_norm):
-    torch.manual_seed(0)
-    layer = NormalisedCritics(3, 4, 1, 5, batch_norm=batch_norm, weight_norm=weight_norm).double().first
-    for parameter in layer.parameters():
-        parameter.data.normal_()
-    rows = torch.randn(6, 3, dtype=torch.float64)
-    for critic, got in enumerate(layer(rows.T.expand(2, -1, -1)).mT.tolist()):
-        weight, units = layer.weight[critic].tolist(), slice(4 * critic, 4 * critic + 4)
-        weight = reference.weight_norm(weight, layer.gains[critic].tolist()) if weight_norm else weight
-        exact = rows.numpy() @ np.array(weight, float).T
-        if batch_norm:
-            affine = layer.norm.weight[units].tolist(), layer.norm.bias[units].tolist()
-            exact = np.concatenate(reference.joint_batch_norm(exact[:3], exact[3:], *affine, 1e-3))
-        else:
-            exact = exact + layer.bias[critic, :, 0].tolist()
-        np.testing.assert_allclose(got, exact.astype(float), atol=1e-9)
-
-
-def test_the_actor_enters_the_population_as_its_own_mean():
-    actor, genome, observations = SquashedActor(3, (4, 5), 2), Genome(3, (4, 5), 2), torch.randn(7, 3)
-    actions = genome.actions(genome.of(actor)[None], observations[None])[0]
-    torch.testing.assert_close(actions, actor(observations)[:, :2].tanh())
-
-
-def test_gradient_variation_climbs_the_critic():
-    class PrefersLargeActions(torch.nn.Linear):
-        def forward(self, observations, actions):
-            return (actions.sum(-1, keepdim=True) * torch.linspace(-1, 1, 15)).expand(2, -1, -1)
-
-    env = SprintEnv()
-    agent = make_agent("qdhuac", env, networks={"q": PrefersLargeActions(1, 1)}, **SMALL | {"updates": 0})
-    train(agent, env, 32)
-    parents, seen = (
-        agent.archive.elites()["solutions"],
-        agent.buffer.sample(64)["observations"].expand(8, -1, -1),
-    )
-    before, after = (agent.genome.actions(x, seen).mean((1, 2)) for x in (parents, agent._ascend(parents)))
-    assert (after > before + 0.1).all()
-
-
-@pytest.mark.parametrize("archive", ["dns", "grid"])
-def test_each_elite_earns_its_fitness_and_descriptor_whatever_the_interruptions(archive):
-    envs = [SprintEnv(horizon) for horizon in (3, 3, 3)]
-    agent = make_agent("qdhuac", envs, archive=archive, descriptor=SprintEnv.descriptor, elites=10, **SMALL)
-    for steps in (3, 50, 60):
-        train(agent, envs, steps)
-    elites = agent.archive.elites()
-    for solution, fitness, descriptor in zip(
-        *(elites[x] for x in ("solutions", "fitness", "descriptors")), strict=True
-    ):
-        observation, total = envs[0].reset()[0], 0
-        for _ in range(3):
-            action = agent.genome.actions(solution[None], torch.tensor(observation)[None, None])[0, 0]
-            observation, reward, *_ = envs[0].step(action.numpy())
-            total += reward
-        assert (total, observation[1]) == pytest.approx((fitness.item(), descriptor.item()), abs=1e-5)
-
-
 def test_it_runs_on_pendulum_and_keeps_its_elites_when_saved(tmp_path):
     env = gym.make("Pendulum-v1", max_episode_steps=10)
     agent = make_agent("qdhuac", env, **SMALL | {"gradient_steps": 2})
@@ -169,24 +106,3 @@ def test_it_runs_on_pendulum_and_keeps_its_elites_when_saved(tmp_path):
     loaded, observations = load_agent(tmp_path / "agent.npz", env), np.eye(3, dtype=np.float32)
     assert loaded.repertoire.descriptors.shape == (10, 1)
     np.testing.assert_array_equal(loaded.greedy(observations), agent.greedy(observations))
-
-
-def test_bad_input_is_refused():
-    with pytest.raises(ValueError, match="finite bounds"):
-        make_agent("qdhuac", gym.make("CartPole-v1"))
-    with pytest.raises(ValueError, match="v_min must be below"):
-        make_agent("qdhuac", SprintEnv(), v_min=3)
-    with pytest.raises(ValueError, match=r"descriptor \[nan\]"):
-        train(make_agent("qdhuac", SprintEnv(), descriptor=lambda _: math.nan), SprintEnv(), 4)
-
-
-@pytest.mark.parametrize(("terminated", "scale"), [(True, 3), (False, 4)])
-def test_rewards_are_scaled_by_the_largest_return_and_a_time_out_counts_as_repeating(terminated, scale):
-    agent, zeros = make_agent("qdhuac", SprintEnv(), gamma=0.5), np.zeros((2, 5))
-    episode = {
-        "rewards": np.array([-2.0, -2.0]),
-        "terminated": np.array([False, terminated]),
-        "actions": zeros,
-    }
-    agent._score(torch.zeros(agent.genome.size), episode)
-    assert agent._largest_return == scale

@@ -96,6 +96,7 @@ class QDHUAC(ReplayAgent[QDHUACConfig]):
         self.repertoire = cast(Repertoire, self.network("repertoire", lambda: Repertoire(self.genome.size)))
         self._updates, self._largest_return = 0, 0.0
         self._offspring: list[Tensor] = []
+        self._to_retry: list[Tensor] = []
         self._tried: list[tuple[Tensor, float, Array]] = []
         self._running = torch.zeros(self.spaces.envs, self.genome.size, device=self.device)
         self._episodes: list[list[Steps]] = [[] for _ in range(self.spaces.envs)]
@@ -129,16 +130,14 @@ class QDHUAC(ReplayAgent[QDHUACConfig]):
         means: Tensor = self.q(observations, actions).softmax(-1) @ self.atoms
         return means.amin(0)
 
-    def _breed(self) -> Tensor:
+    def _breed(self) -> list[Tensor]:
         """Mutated elites, elites moved up the critic's gradient, and the critic's own actor."""
         config = self.config
         if not self.archive:
             # A loaded agent tries its saved elites again, since their descriptor function was not saved.
-            saved = self.repertoire.solutions[self.repertoire.fitness > -math.inf]
-            return (
-                saved
-                if len(saved)
-                else self.genome.random(config.population, config.initial_gain, self.generator)
+            self._to_retry = list(self.repertoire.solutions[self.repertoire.fitness > -math.inf])
+            return list(
+                self._to_retry or self.genome.random(config.population, config.initial_gain, self.generator)
             )
         parents, others = self.archive.sample(2 * config.population)["solutions"].chunk(2)
         offspring = iso_line(parents, others, config.iso, config.line, self.generator)
@@ -147,7 +146,7 @@ class QDHUAC(ReplayAgent[QDHUACConfig]):
             offspring[0] = self.genome.of(cast(SquashedActor, self.policy))
         if guided > 1:
             offspring[1:guided] = self._ascend(parents[1:guided])
-        return offspring
+        return list(offspring)
 
     @torch.enable_grad()
     def _ascend(self, parents: Tensor) -> Tensor:
@@ -170,7 +169,7 @@ class QDHUAC(ReplayAgent[QDHUACConfig]):
         if len(observations) != self.spaces.envs:
             return self.greedy(observations)
         while self._idle:
-            self._offspring = self._offspring or list(self._breed())
+            self._offspring = self._offspring or self._breed()
             self._running[self._idle.pop()] = self._offspring.pop()
         return self.genome.actions(self._running, self.tensor(observations)[:, None])[:, 0].cpu().numpy()
 
@@ -200,11 +199,12 @@ class QDHUAC(ReplayAgent[QDHUACConfig]):
         self._tried.append((solution.clone(), fitness, descriptor))
         if self.config.scale_rewards and self.config.updates:
             ahead = 0.0
-            # The critic bootstraps through a time-out, so such an episode counts as if it repeated.
-            left_out = gamma ** len(rewards) if gamma < 1 and not episode["terminated"][-1] else 0.0
+            if gamma < 1 and not episode["terminated"][-1]:
+                # The critic bootstraps through a time-out, so such an episode counts as if it repeated.
+                ahead = float(rewards @ gamma ** np.arange(len(rewards))) / (1 - gamma ** len(rewards))
             for reward in rewards[::-1].tolist():
                 ahead = reward + gamma * ahead
-                self._largest_return = max(self._largest_return, abs(ahead) / (1 - left_out))
+                self._largest_return = max(self._largest_return, abs(ahead))
 
     def _select(self) -> None:
         config, (solutions, fitness, descriptors) = self.config, zip(*self._tried, strict=True)
@@ -218,5 +218,8 @@ class QDHUAC(ReplayAgent[QDHUACConfig]):
                 else impl.DNSArchive(config.elites, config.neighbours, **options)
             )
         self.archive.add(torch.stack(solutions), np.array(fitness), np.array(descriptors))
-        for name, column in self.archive.elites().items():
-            setattr(self.repertoire, name, column)
+        self._to_retry = [x for x in self._to_retry if not any(map(x.equal, solutions))]
+        # Until the archive has seen every loaded elite, the repertoire holds the only copy of some.
+        if not self._to_retry:
+            for name, column in self.archive.elites().items():
+                setattr(self.repertoire, name, column)
