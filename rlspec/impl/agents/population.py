@@ -29,9 +29,9 @@ class Genome:
 
     def random(self, count: int, gain: float, generator: torch.Generator) -> Tensor:
         """Normal entries, whose deviation is gain / sqrt(the layer's inputs)."""
-        scales = [torch.full((rows * (columns + 1),), gain * columns**-0.5) for rows, columns in self.shapes]
         noise = torch.randn(count, self.size, generator=generator, device=generator.device)
-        return noise * torch.cat(scales).to(noise)
+        scales = [noise.new_full((rows * (inputs + 1),), gain * inputs**-0.5) for rows, inputs in self.shapes]
+        return noise * torch.cat(scales)
 
     def of(self, actor: SquashedActor) -> Tensor:
         """The solution [size] that takes the actor's most likely actions before tanh."""

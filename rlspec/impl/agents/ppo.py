@@ -100,7 +100,7 @@ class PPOPenalty(Proximal[PPOPenaltyConfig]):
 
     def update(self) -> Metrics:
         metrics = super().update()
-        weight, kl = torch.tensor([self.kl_weight, metrics["kl"]], dtype=torch.float64)
+        weight, kl = torch.tensor([self.kl_weight, metrics["kl"]], dtype=torch.float64, device="cpu")
         weight = impl.adaptive_kl_coefficient(weight, kl, self.config.target_kl)
         self.kl_weight = weight.clamp(*_KL_WEIGHTS).item()
         return metrics | {"kl_weight": self.kl_weight}
