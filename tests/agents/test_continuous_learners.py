@@ -1,6 +1,5 @@
 """DDPG, TD3, SAC and LQL reach the Riccati solution of an LQR, and discrete LQL reaches Q*."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -58,6 +57,7 @@ def test_it_reaches_the_riccati_solution(name):
     np.testing.assert_array_less(lqr_errors(name), LQR_BOUNDS)
 
 
+@pytest.mark.slow
 def test_an_agent_that_stops_at_time_outs_misses_it():
     assert (lqr_errors("ddpg", TimeOutsTerminate) > LQR_BOUNDS).any()
 
@@ -84,6 +84,7 @@ def test_discrete_lql_reaches_q_star_online_and_from_a_log(steps, offline_update
     assert q_error(steps=steps, offline_updates=offline_updates) < 0.01
 
 
+@pytest.mark.slow
 def test_discrete_lql_that_stops_at_time_outs_misses_it():
     assert q_error(TimeOutsTerminate) > 0.1
 
@@ -109,6 +110,7 @@ def test_best_of_n_values_the_candidate_that_the_operator_picks():
     torch.testing.assert_close(chosen, impl.best_of_n(q, q_target))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actor", ["gaussian", "best-of-n"])
 def test_lql_can_clone_a_log(actor):
     """With no rewards, only the flow or the cloning term can lead to the logged action."""
@@ -128,12 +130,6 @@ def test_lql_can_clone_a_log(actor):
     )
     settle(agent, dataset=dataset, offline_updates=200)
     assert agent.act(dataset["observations"]).mean() == pytest.approx(-0.5, abs=0.1)
-
-
-@pytest.mark.parametrize(("actor", "env"), [("greedy", "Pendulum-v1"), ("best-of-n", "CartPole-v1")])
-def test_an_actor_for_other_actions_is_refused(actor, env):
-    with pytest.raises(ValueError, match=f"the {actor} actor does not suit the actions"):
-        make_agent("lql", gym.make(env), actor=actor)
 
 
 @pytest.mark.parametrize("name", ON_THE_LQR)

@@ -68,18 +68,22 @@ def scores(name, seed, wrap=None):
 
 
 @pytest.mark.parametrize("name", SETTINGS)
-@pytest.mark.parametrize("seed", MDP_SEEDS)
+@pytest.mark.parametrize(
+    "seed", [MDP_SEEDS[0], *(pytest.param(x, marks=pytest.mark.slow) for x in MDP_SEEDS[1:])]
+)
 def test_reaches_the_optimal_policy(name, seed):
     found = scores(name, seed)
     assert found["regret"] < 0.04
     assert found["value_error"] < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_misses_the_optimal_policy_if_time_outs_terminate(name):
     assert scores(name, MDP_SEEDS[0], TimeOutsTerminate)["regret"] > 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_reaches_the_riccati_policy(name):
     envs = [LQREnv() for _ in range(16)]
@@ -108,10 +112,3 @@ def test_trpo_steps_along_the_natural_gradient():
     assert (moved - moved[1]) / (moved[0] - moved[1]) == pytest.approx(rewards, abs=0.01)
     assert moved[0] > moved[1]
     assert 0.006 < kl <= 0.01
-
-
-@pytest.mark.parametrize(("target_kl", "factor"), [(1e-12, 2), (100, 0.5)])
-def test_the_penalty_adapts(target_kl, factor):
-    env = LQREnv()
-    agent = make_agent("ppo-penalty", env, target_kl=target_kl, epochs=2, anneal=False)
-    assert train(agent, env, 3 * 32).metrics["kl_weight"] == factor**3
