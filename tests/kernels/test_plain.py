@@ -47,6 +47,13 @@ def test_keeps_the_device_and_dtype_of_its_inputs_whatever_the_defaults(name):
     torch.testing.assert_close(found, due, rtol=0, atol=0)
 
 
+@every_operator
+def test_a_row_needs_no_batch_axis(name):
+    arrays, numbers = inputs(name, (6,), ends=0)
+    batched = plainly(name, [x[None] for x in arrays], numbers)
+    torch.testing.assert_close(plainly(name, arrays, numbers), batched.squeeze(0))
+
+
 def test_an_atom_that_both_sides_rule_out_costs_nothing():
     logits, target = torch.tensor([[0, 0, -math.inf]]), torch.tensor([[1.0, 0, 0]])
     assert plainly("categorical_cross_entropy", [logits, target], []).item() == pytest.approx(math.log(2))
@@ -65,6 +72,14 @@ def test_a_quantile_curves_by_its_tilt_within_kappa(error, curvature):
         return plainly("quantile_huber_loss", [quantiles, torch.zeros(1)], [1.0])
 
     assert torch.autograd.functional.hessian(loss, torch.tensor([error, 9.0]))[0, 0] == curvature
+
+
+def test_lql_on_one_pair_of_steps():
+    q, next_values, rewards = torch.tensor([[0.0, 5], [2, 4], [1, 2]])
+    flags = torch.zeros(2, dtype=torch.bool)
+    # The targets are 2 and 4. The first q is 3 below 1 + 4 / 2, and the second 3 above the value before it.
+    loss = plainly("lql_loss", [q, next_values, rewards, flags, flags], [0.5, 10])
+    assert loss.item() == (2**2 + 1**2) / 2 + 10 * (3**2 + 3**2)
 
 
 @pytest.mark.parametrize("name", ["lql_loss", "lql_chunked_loss"])
@@ -98,10 +113,17 @@ def test_doubling_takes_log2_rounds(steps, rounds, monkeypatch):
     assert (returns[0], composed.call_count) == (steps, 2 * rounds)
 
 
-def test_a_linear_scan_is_solved_in_the_dtype_of_its_offsets():
+def test_a_scan_is_rounded_to_the_dtype_of_its_rewards():
     offsets, decays = torch.tensor([[1, 2, 4], [0.5, 0.25, 9]], dtype=torch.bfloat16)
     (solution,) = scan.evaluate(Scan("linear", offsets, decays))
     assert (solution.tolist(), solution.dtype) == ([2.5, 3, 4], torch.bfloat16)
+    (returns,) = scan.evaluate(Scan("discounted", offsets, None, decays, None, decays < 0, decays < 0, 0.5))
+    assert (returns.tolist(), returns.dtype) == ([4.125, 6.25, 8.5], torch.bfloat16)
+
+
+def test_the_closest_point_is_an_int64_index_or_minus_1():
+    indices = nearest.closest(torch.tensor([[3.0], [math.nan], [1]]), torch.tensor([[0.0], [2]]))
+    torch.testing.assert_close(indices, torch.tensor([1, -1, 0]))
 
 
 @pytest.mark.parametrize(("device", "pairs"), [("cpu", 2**18), ("meta", 2**25)])

@@ -1,11 +1,15 @@
 """What each operator tells torch of itself: its arguments, its tags, its devices, and its results' shapes."""
 
 from inspect import signature
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
+from rlspec.impl.kernels import dispatch
+from rlspec.impl.kernels.losses import Loss
 from rlspec.impl.kernels.nearest import operator as nearest
 from rlspec.impl.kernels.scan.layout import Scan
 from rlspec.impl.kernels.solve import operator as solve
@@ -13,6 +17,8 @@ from rlspec.impl.kernels.tabular import operator as tabular
 from tests.kernels.rowwise_cases import KERNELS, LAYOUTS, LOSSES, inputs, operator_numbers
 
 WALK = ["edges", "rewards", "start", "keys", "states"]
+# An operator can be defined only once in a process.
+UNUSED_NAMES = (f"square_{number}" for number in count())
 ROWWISE = {kernel.name: name for name, kernel in KERNELS.items()}
 
 
@@ -63,11 +69,38 @@ def test_a_learner_declares_what_it_writes(operator, written, others):
 @pytest.mark.parametrize(
     "operator", ["scan", "novelty", "closest", "q_learning_runs", "storm_ac_runs", *ROWWISE]
 )
-def test_may_be_compiled_and_has_a_body_for_cuda(operator):
+def test_may_be_traced_and_has_a_body_for_cuda(operator):
     assert torch.Tag.pt2_compliant_tag in registered(operator).tags
     assert torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"rlspec::{operator}", "CUDA")
     if operator == "scan" or operator.endswith("_runs"):
         assert torch.Tag.needs_exact_strides in registered(operator).tags
+
+
+def test_a_new_loss_needs_only_a_name_a_check_and_two_bodies(monkeypatch):
+    def plain(x, y, scale):
+        return scale * (x - y).square().sum()
+
+    def launch(x, y, scale, loss, gradient):
+        loss.copy_(plain(x, y, scale))
+        gradient.copy_(2 * scale * (x - y))
+
+    name, check = next(UNUSED_NAMES), Mock()
+    monkeypatch.setattr(dispatch, "body", lambda *place: {(name, "cpu"): launch}[place])
+    kernel, x, y = (
+        Loss(name, "x y", "scale", check, plain),
+        torch.tensor([3.0], requires_grad=True),
+        torch.ones(1),
+    )
+    for operator, scale in [(kernel.operator, 5.0), (kernel.annealed, torch.tensor([5.0]))]:
+        loss, _ = operator(x, y, scale, True)
+        check.assert_called_with(x, y, 5)
+        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+        assert (loss, slope, *torch.autograd.grad(slope, x)) == (20, 20, 10)
+        assert torch.Tag.pt2_compliant_tag in operator.tags
+        assert (torch.Tag.cudagraph_unsafe in operator.tags) == (operator is kernel.annealed)
+        assert torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CUDA")
+    assert names(f"{name}_annealed") == ["x", "y", "numbers", "with_gradient"]
+    assert registered(name)(x.to("meta"), y.to("meta"), scale=1.0, with_gradient=True)[1].shape == (1,)
 
 
 def assert_foresees(operator, *arguments):

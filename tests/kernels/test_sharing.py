@@ -1,4 +1,4 @@
-"""What the CPU bodies share: rows over threads, pieces of a batch, huge pages, and when memory may be read."""
+"""What the CPU bodies share: threads, pieces of a batch, huge pages, and when memory may be read."""
 
 import ctypes
 import math

@@ -1,6 +1,9 @@
 """The solvers' CPU kernel, their plain and sparse paths, and their bounds, against exact arithmetic."""
 
 import math
+import multiprocessing
+import sys
+import threading
 from decimal import Decimal
 from fractions import Fraction
 from types import SimpleNamespace
@@ -11,6 +14,7 @@ import torch
 
 from rlspec import impl, reference
 from rlspec.impl.kernels.solve import cpu, operator, plain
+from rlspec.impl.kernels.threads import share_out
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
@@ -155,6 +159,30 @@ def test_any_thread_count_gives_the_same_bits():
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_solves_on_threads_of_its_own(monkeypatch):
+    transitions, rewards = model("garnet", 6, 2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(cpu, "ENTRIES_PER_THREAD", 1)
+    # Neither share starts alone, or the caller could cover for a pool whose threads were left behind.
+    both = threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(
+        cpu, "share_out", lambda work, *sizes: share_out(lambda *rows: (both.wait(), work(*rows)), *sizes)
+    )
+
+    def solved():
+        values = impl.optimal_values(transitions, rewards, 0.9, 1e-9)
+        return values.tolist(), impl.policy_values(transitions, rewards, rewards / 3, 0.9).tolist()
+
+    due = solved()
+    worker = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(solved() != due))
+    worker.start()
+    worker.join(60)
+    worker.kill()
+    assert worker.exitcode == 0
 
 
 def test_an_empty_batch_and_an_mdp_without_actions():

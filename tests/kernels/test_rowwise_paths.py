@@ -1,0 +1,220 @@
+"""Which way the projection and the fused losses go, what they keep for backward, and what they refuse."""
+
+import math
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from rlspec import impl
+from rlspec.impl.kernels import dispatch, losses
+from tests.kernels.rowwise_cases import (
+    KERNELS,
+    LAYOUTS,
+    LOSSES,
+    assert_matches_plain,
+    inputs,
+    operator_numbers,
+    results,
+)
+from tests.kernels.spies import kernels_in, spy
+
+every_operator = pytest.mark.parametrize("name", KERNELS)
+QUANTILE = KERNELS["quantile_huber_loss"]
+
+
+@every_operator
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+def test_a_plain_call_is_one_launch_past_the_dispatcher(name, layout, monkeypatch):
+    arrays, numbers = inputs(name, (2, 5))
+    arrays, found = list(map(LAYOUTS[layout], arrays)), []
+    with monkeypatch.context() as patch:
+        patch.delattr(KERNELS[name], "plain")
+        launched, asked = spy(patch, dispatch, "body"), spy(patch, dispatch, "ask_for_huge_pages")
+        assert not kernels_in(lambda: found.extend(results(name, arrays, numbers)))
+    assert (launched.call_count, asked.call_count) == (1, 1)
+    assert_matches_plain(name, arrays, numbers, found)
+
+
+@every_operator
+@pytest.mark.parametrize("annealed", [False, True])
+def test_the_operator_and_its_twin_give_the_same(name, annealed):
+    kernel, (arrays, numbers) = KERNELS[name], inputs(name, (2, 5), number=0.3)
+
+    def call(*arguments):
+        with torch.device("meta"):
+            return kernel._dispatched(arguments, operator_numbers(name, numbers), annealed and bool(numbers))
+
+    assert_matches_plain(name, arrays, numbers, results(name, arrays, [], call))
+
+
+@every_operator
+def test_only_the_first_array_carries_gradient_and_half_precision_is_rounded_once(name):
+    arrays, numbers = inputs(name, (2, 5), torch.bfloat16)
+    others = [x.requires_grad_() for x in arrays[1:] if x.is_floating_point()]
+    assert not getattr(impl, name)(*arrays, *numbers).requires_grad
+    assert_matches_plain(name, [arrays[0], *map(torch.Tensor.detach, arrays[1:])], numbers)
+    assert_matches_plain(name, [arrays[0].double(), *map(torch.Tensor.detach, arrays[1:])], numbers)
+    assert all(x.grad is None for x in others)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("needed", [False, True])
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_gradient_is_found_only_if_it_can_be_asked_for(name, needed, enabled, monkeypatch):
+    (first, *others), numbers = inputs(name, (2, 5))
+    allocated = spy(monkeypatch, dispatch, "allocate")
+    for compiling in (False, True):
+        monkeypatch.setattr(torch.compiler, "is_compiling", lambda compiling=compiling: compiling)
+        with torch.set_grad_enabled(enabled):
+            getattr(impl, name)(first.requires_grad_(needed), *others, *numbers)
+    assert allocated.call_count == 2 * (needed and enabled)
+
+
+@pytest.mark.parametrize("name", ["categorical_projection", "quantile_huber_loss"])
+def test_a_graph_takes_the_twin_once_a_number_changes(name):
+    targets = []
+
+    def backend(graph, _):
+        targets.append([str(x.target) for x in graph.graph.nodes if str(x.target).startswith("rlspec.")])
+        return graph
+
+    torch.compiler.reset()
+    traced, own = torch.compile(getattr(impl, name), fullgraph=True, backend=backend), KERNELS[name].name
+    for number in (0.9, 0.8):
+        case = inputs(name, (2, 3), number=number)
+        assert_matches_plain(name, *case, results(name, *case, traced))
+    assert (targets[0], targets[-1]) == ([f"rlspec.{own}.default"], [f"rlspec.{own}_annealed.default"])
+
+
+def test_backward_through_a_trace_only_scales_the_gradient_that_forward_found(monkeypatch):
+    arrays, numbers = inputs("quantile_huber_loss", (2, 3))
+    traced = make_fx(lambda *xs: impl.quantile_huber_loss(*xs, *numbers))(*arrays)
+    assert "rlspec.quantile.default" in traced.code
+    due = results("quantile_huber_loss", arrays, numbers)[1]
+    monkeypatch.delattr(QUANTILE, "plain")
+    torch.testing.assert_close(
+        results("quantile_huber_loss", arrays, [], lambda *xs: 3 * traced(*xs))[1], 3 * due
+    )
+
+
+def test_the_operators_gradient_and_targets_are_constants():
+    (quantiles, targets), _ = inputs("quantile_huber_loss", (2, 3))
+    loss, gradient = QUANTILE.operator(quantiles, targets.requires_grad_(), 1.0, True)
+    assert not gradient.requires_grad
+    assert torch.autograd.grad(loss, targets, allow_unused=True, create_graph=True) == (None,)
+    loss, _ = QUANTILE.operator(quantiles.requires_grad_(), targets, 1.0, False)
+    (found,) = torch.autograd.grad(loss, quantiles)
+    assert not found.requires_grad
+    torch.testing.assert_close(found, gradient)
+
+
+@pytest.mark.parametrize(("weight", "scalings"), [(1, 0), (2, 1)])
+def test_backward_hands_over_the_gradient_that_forward_wrote(weight, scalings, monkeypatch):
+    (quantiles, targets), _ = inputs("quantile_huber_loss", (2, 3))
+    asked = spy(monkeypatch, dispatch, "ask_for_huge_pages")
+    loss = weight * impl.quantile_huber_loss(quantiles.requires_grad_(), targets, 1.0)
+    (gradient,) = torch.autograd.grad(loss, quantiles)
+    assert (gradient.data_ptr(), gradient._version) == (asked.call_args.args[0].data_ptr(), scalings)
+
+
+@pytest.mark.parametrize("triton", [False, True])
+def test_cuda_takes_the_body_only_with_triton(triton, monkeypatch):
+    probs = SimpleNamespace(dtype=torch.float32, is_cpu=False, is_cuda=True)
+    kernel, fused, plain = KERNELS["categorical_projection"], Mock(), Mock()
+    monkeypatch.setattr(dispatch, "HAS_TRITON", triton)
+    monkeypatch.setattr(kernel, "_eager", fused)
+    monkeypatch.setattr(kernel, "plain", plain)
+    assert kernel([probs]) is (fused if triton else plain).return_value
+
+
+def test_arrays_on_one_other_device_go_to_the_cuda_body(monkeypatch):
+    launch, ones = Mock(), torch.ones(2, 3, device="meta")
+    monkeypatch.setattr(dispatch, "body", lambda *place: {("quantile", "cuda"): launch}[place])
+    QUANTILE._launch([ones, ones], [2], ones, None)
+    launch.assert_called_once_with(ones, ones, 2.0, ones, None)
+    with pytest.raises(ValueError, match=r"^targets is on cpu, but quantiles is on meta$"):
+        QUANTILE._launch([ones, torch.ones(2, 3)], [2], ones, None)
+
+
+@pytest.mark.parametrize(
+    ("elements", "device", "partners", "compiling", "block"),
+    [
+        (0, "cpu", 100, False, 16),
+        (10, "cpu", 5, False, 5),
+        (10, "cpu", 0, False, 1),
+        (2**14, "cpu", 100, False, 8),
+        (2**20, "cpu", 100, False, 1),
+        (2**21, "meta", 100, False, 8),
+        (2**20, "cpu", 100, True, 12),
+        (10, "cpu", 100, True, 16),
+    ],
+)
+def test_plain_torch_pairs_what_fits_a_cache_or_fills_a_gpu_and_unrolls_few_blocks(
+    elements, device, partners, compiling, block, monkeypatch
+):
+    array = torch.empty(1, device=device).expand(elements)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+    assert repr(losses.partners_at_once(array, partners)) == repr(block)
+
+
+def zeros(*shape):
+    return torch.zeros(shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("categorical_cross_entropy", {0: zeros(), 1: zeros()}, r"logits must have axes \[\.\.\., N\]"),
+        (
+            "categorical_projection",
+            {0: zeros(), 1: zeros(), 2: zeros()},
+            r"probs must have axes \[\.\.\., N\]",
+        ),
+        ("categorical_projection", {0: zeros(2, 1)}, r"probs must have at least 2 atoms .* \(2, 1\)"),
+        ("categorical_projection", {1: zeros(3)}, r"rewards has axes \[\.\.\.\]"),
+        ("categorical_projection", {2: zeros(3)}, r"discounts has axes \[\.\.\.\]"),
+        ("categorical_projection", {3: -math.inf}, r"v_min must lie in \(-inf, inf\)"),
+        ("categorical_projection", {4: -3}, r"v_max must lie in \(-3, inf\)"),
+        ("quantile_huber_loss", {0: zeros(), 1: zeros(2)}, r"quantiles must have axes \[\.\.\., N\]"),
+        ("quantile_huber_loss", {0: zeros(2), 1: zeros()}, r"targets must have axes \[\.\.\., M\]"),
+        ("quantile_huber_loss", {0: zeros(2, 3, 4), 1: zeros(2, 4, 4)}, "targets has axes"),
+        ("quantile_huber_loss", {2: 0}, r"kappa must lie in \(0, inf\)"),
+        ("lql_loss", {5: 1.5}, r"gamma must lie in \[0, 1\]"),
+        ("lql_loss", {6: -1}, r"hinge_weight must lie in \[0, inf\]"),
+        (
+            "lql_loss",
+            {0: zeros(), 1: zeros(), 2: zeros(), 3: zeros() > 0, 4: zeros() > 0},
+            r"q must have axes \[\.\.\., T\]",
+        ),
+        ("lql_chunked_loss", {0: zeros(3)}, r"q must have axes \[\.\.\., E, N\]"),
+        ("lql_chunked_loss", {1: zeros(2, 4)}, r"next_values has axes \[\.\.\., N\]"),
+        ("lql_chunked_loss", {2: zeros(3), 3: zeros(3) > 0, 4: zeros(3) > 0}, r"rewards .* \[\.\.\., N, K\]"),
+        ("lql_chunked_loss", {7: 0}, "chunk_size must be an integer"),
+        ("lql_chunked_loss", {7: 3}, "chunk_size is 3, which does not divide rewards' last axis, 4"),
+        (
+            "lql_chunked_loss",
+            {2: zeros(2, 3, 0), 3: zeros(2, 3, 0) > 0, 4: zeros(2, 3, 0) > 0},
+            "chunk_size is 2, which does not divide rewards' last axis, 0",
+        ),
+    ],
+)
+def test_a_bad_argument_is_named(name, changes, message):
+    arrays, numbers = inputs(name, (2, 3))
+    with pytest.raises(ValueError, match=f"^{message}"):
+        getattr(impl, name)(*(changes.get(place, x) for place, x in enumerate([*arrays, *numbers])))
+
+
+def test_single_steps_cannot_be_chunked():
+    with pytest.raises(ValueError, match="last axis, 1"):
+        KERNELS["lql_loss"].operator(*inputs("lql_loss", (2, 4))[0], 0.5, 1.0, 2.0, False)
+
+
+def test_float32_takes_2_to_the_24_atoms_and_float64_more():
+    check, one = KERNELS["categorical_projection"].check, torch.ones(1, 1)
+    check(one.expand(1, 1, 2**24), one, one, 0, 1)
+    check(one.double().expand(1, 1, 2**24 + 1), one, one, 0, 1)
+    with pytest.raises(ValueError, match=r"^probs has 16777217 atoms"):
+        check(one.expand(1, 1, 2**24 + 1), one, one, 0, 1)
