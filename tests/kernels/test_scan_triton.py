@@ -27,11 +27,6 @@ cuda = importlib.import_module("rlspec.impl.kernels.scan.cuda")
 SIZES = [1, 5, 33, 100, 200, 600, 3000, 5000, 10_000, 100_000]
 
 
-@pytest.fixture(autouse=True)
-def _no_switch_of_device(monkeypatch):
-    monkeypatch.setattr(cuda, "_SEVERAL_DEVICES", False)
-
-
 @natively
 def test_the_source_in_the_interpreter():
     assert_pass_interpreted(f"{__file__}::TestInterpreted")
@@ -85,8 +80,8 @@ def variants(kind, dtype):
     found = {}
     for rows, steps, time_major in itertools.product(SIZES, SIZES, [False, True]):
         strides = [(1, rows) if time_major else (steps, 1)] * 6
-        plan = cuda._plan(kind, dtype, -1, time_major, (rows, steps), *strides)
-        found.setdefault((plan.warps, plan.chunks > 1, *plan.arguments[-7:]), (rows, steps, time_major))
+        plan = cuda._plan(kind, dtype, time_major, (rows, steps), *strides)
+        found.setdefault((plan.warps, plan.chunks > 1, *plan.constants), (rows, steps, time_major))
     return list(found.values())
 
 

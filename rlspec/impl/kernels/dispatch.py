@@ -94,8 +94,7 @@ class Kernel:
         for name, array in zip(self.names, arrays, strict=True):
             if array.device != device:
                 raise ValueError(f"{name} is on {array.device}, but {self.names[0]} is on {device}")
-        with torch.cuda.device(device):
-            body(self.name, "cuda")(*arguments)
+        body(self.name, "cuda")(*arguments)
 
     def _define(self, name: str, parameters: list[str], tags: tuple[torch.Tag, ...]) -> Any:
         torch.library.define(f"rlspec::{name}", self.schema.format(", ".join(parameters)), tags=tags)

@@ -8,14 +8,23 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rlspec.impl.kernels.launcher import start
+
 ROWS, ATOMS = 8, 64
 
 
 def launch(logits: Tensor, target_probs: Tensor, loss: Tensor, gradient: Tensor | None) -> None:
     atoms = logits.shape[-1]
     rows = logits.numel() // atoms
-    parts = loss.new_empty(triton.cdiv(rows, ROWS))
-    cross_entropy[(len(parts),)](logits, target_probs, parts, gradient, 1 / rows, rows, atoms, ROWS, ATOMS)
+    programs = -(-rows // ROWS)
+    parts = loss.new_empty(programs)
+    start(
+        cross_entropy,
+        programs,
+        (logits, target_probs, parts, gradient),
+        (1 / rows, rows, atoms),
+        (ROWS, ATOMS),
+    )
     torch.sum(parts, 0, out=loss)
 
 
@@ -30,25 +39,25 @@ def cross_entropy(
     places = row * atoms + lane
 
     peaks = tl.full((ROWS, ATOMS), -float("inf"), REAL)
-    for start in range(0, atoms, ATOMS):
-        inside = (row < rows) & (start + lane < atoms)
-        peaks = tl.maximum(peaks, tl.load(logits + places + start, inside, -float("inf")))
+    for first in range(0, atoms, ATOMS):
+        inside = (row < rows) & (first + lane < atoms)
+        peaks = tl.maximum(peaks, tl.load(logits + places + first, inside, -float("inf")))
     peak = tl.where(row < rows, tl.max(peaks, 1)[:, None], 0)
 
     powers, masses = tl.zeros((ROWS, ATOMS), REAL), tl.zeros((ROWS, ATOMS), REAL)
-    for start in range(0, atoms, ATOMS):
-        inside = (row < rows) & (start + lane < atoms)
-        powers += tl.exp(tl.load(logits + places + start, inside, -float("inf")) - peak)
-        masses += tl.load(targets + places + start, inside, 0)
+    for first in range(0, atoms, ATOMS):
+        inside = (row < rows) & (first + lane < atoms)
+        powers += tl.exp(tl.load(logits + places + first, inside, -float("inf")) - peak)
+        masses += tl.load(targets + places + first, inside, 0)
     summed = tl.where(row < rows, tl.sum(powers, 1)[:, None], 1)
     normaliser, share = tl.log(summed), tl.sum(masses, 1)[:, None] / summed
 
     losses = tl.zeros((ROWS, ATOMS), REAL)
-    for start in range(0, atoms, ATOMS):
-        inside = (row < rows) & (start + lane < atoms)
-        shifted = tl.load(logits + places + start, inside, -float("inf")) - peak
-        target = tl.load(targets + places + start, inside, 0)
+    for first in range(0, atoms, ATOMS):
+        inside = (row < rows) & (first + lane < atoms)
+        shifted = tl.load(logits + places + first, inside, -float("inf")) - peak
+        target = tl.load(targets + places + first, inside, 0)
         losses += target * tl.where(target == 0, 0, normaliser - shifted)
         if gradient is not None:
-            tl.store(gradient + places + start, (tl.exp(shifted) * share - target) * weight, inside)
+            tl.store(gradient + places + first, (tl.exp(shifted) * share - target) * weight, inside)
     tl.store(parts + tl.program_id(0), tl.sum(losses) * weight)

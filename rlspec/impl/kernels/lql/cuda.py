@@ -13,6 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rlspec.impl.kernels.launcher import start
+
 # A program looks for the end of its episodes once in RUN distances.
 BLOCK, RUN = 128, 8
 # The bits of a chunk's links: no episode ends inside it, and none from its last step to the next chunk.
@@ -24,33 +26,18 @@ def launch(
     gamma: float, hinge_weight: float, chunk_size: float, loss: Tensor, gradient: Tensor | None,
 ) -> None:  # fmt: skip
     size, cells, own = q.numel(), next_values.numel(), int(chunk_size)
-    stride, programs = rewards.numel() // cells, triton.cdiv(size, BLOCK)
+    stride, programs = rewards.numel() // cells, -(-size // BLOCK)
     summaries, links = q.new_empty(3, cells), q.new_empty(cells, dtype=torch.int8)
-    summarise[(triton.cdiv(cells, BLOCK),)](
-        next_values,
-        rewards,
-        terminated,
-        truncated,
-        summaries,
-        links,
-        gamma,
-        gamma**own,
-        cells,
-        stride,
-        own,
-        BLOCK,
-    )
-    slopes, parts = (
-        None if gradient is None else q.new_empty(3, size),
-        q.new_empty(6, programs, dtype=torch.float64),
-    )
-    discounts = gamma ** (stride - own), gamma**stride
-    pair[(programs,)](
-        q, summaries, links, parts, slopes, *discounts, size, cells, size // cells, q.shape[-1], BLOCK, RUN
-    )
-    weigh[(1 if gradient is None else programs,)](
-        parts.sum(1), slopes, loss, gradient, hinge_weight, size, BLOCK
-    )
+    arrays = next_values, rewards, terminated, truncated, summaries, links
+    start(summarise, -(-cells // BLOCK), arrays, (gamma, gamma**own, cells, stride, own), (BLOCK,))
+
+    slopes = None if gradient is None else q.new_empty(3, size)
+    parts = q.new_empty(6, programs, dtype=torch.float64)
+    numbers = gamma ** (stride - own), gamma**stride, size, cells, size // cells, q.shape[-1]
+    start(pair, programs, (q, summaries, links, parts, slopes), numbers, (BLOCK, RUN))
+
+    programs = 1 if gradient is None else programs
+    start(weigh, programs, (parts.sum(1), slopes, loss, gradient), (hinge_weight, size), (BLOCK,))
 
 
 @triton.jit(do_not_specialize=["cells", "stride", "own"])

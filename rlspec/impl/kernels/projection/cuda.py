@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rlspec.impl.kernels.launcher import start
+
 ROWS, ATOMS = 8, 64
 
 
@@ -14,10 +16,8 @@ def launch(
     probs: Tensor, rewards: Tensor, discounts: Tensor, v_min: float, v_max: float, out: Tensor
 ) -> None:
     rows, atoms = rewards.numel(), out.shape[-1]
-    density = (atoms - 1) / (v_max - v_min)
-    project[(triton.cdiv(rows, ROWS),)](
-        probs, rewards, discounts, out, v_min, density, rows, atoms, ROWS, ATOMS
-    )
+    numbers = v_min, (atoms - 1) / (v_max - v_min), rows, atoms
+    start(project, -(-rows // ROWS), (probs, rewards, discounts, out), numbers, (ROWS, ATOMS))
 
 
 @triton.jit(do_not_specialize=["rows", "atoms"])
@@ -36,8 +36,8 @@ def project(
 
     # The two end atoms also take all that is clipped.
     lowest, highest = tl.zeros((ROWS, ATOMS), REAL), tl.zeros((ROWS, ATOMS), REAL)
-    for start in range(0, atoms, ATOMS):
-        source = start + lane
+    for block in range(0, atoms, ATOMS):
+        source = block + lane
         mass = _mass(probs + row * atoms, source, live, atoms)
         position = origin + discount * source.to(REAL)
         lowest += mass * _clipped(1 - position, 1)
@@ -47,8 +47,8 @@ def project(
 
     # Sources within one atom of a place lie in a window 2 / |discount| wide.
     window = tl.max(_index(tl.where(live, 2 / tl.abs(step) + 2, 1), top + 1))
-    for start in range(0, atoms - 1, ATOMS):
-        atom = start + lane
+    for block in range(0, atoms - 1, ATOMS):
+        atom = block + lane
         place = atom.to(REAL)
         edge = (place - tl.where(step > 0, 1, -1) - origin) / step
         first = tl.where(live, _index(edge, top), 0)

@@ -8,16 +8,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rlspec.impl.kernels.launcher import start
+
 # RUN targets are loaded together, and summed before they join the total.
 BLOCK, RUN = 128, 8
 
 
 def launch(quantiles: Tensor, targets: Tensor, kappa: float, loss: Tensor, gradient: Tensor | None) -> None:
-    sizes = quantiles.numel(), quantiles.shape[-1], targets.shape[-1]
-    parts = loss.new_empty(triton.cdiv(sizes[0], BLOCK))
-    quantile_loss[(len(parts),)](
-        quantiles, targets, parts, gradient, kappa, 1 / targets.numel(), *sizes, BLOCK, RUN
-    )
+    numbers = kappa, 1 / targets.numel(), quantiles.numel(), quantiles.shape[-1], targets.shape[-1]
+    programs = -(-quantiles.numel() // BLOCK)
+    parts = loss.new_empty(programs)
+    start(quantile_loss, programs, (quantiles, targets, parts, gradient), numbers, (BLOCK, RUN))
     torch.sum(parts, 0, out=loss)
 
 
@@ -36,11 +37,11 @@ def quantile_loss(
     q, bound, weight = tl.load(quantiles + at, inside, 0), tl.full((), kappa, REAL), tl.full((), scale, REAL)
     losses, slopes = tl.zeros((BLOCK,), REAL), tl.zeros((BLOCK,), REAL)
     partners = tl.where(inside, samples, 0)
-    for start in range(0, samples, RUN):
+    for first in range(0, samples, RUN):
         loss, slope = tl.zeros((BLOCK,), REAL), tl.zeros((BLOCK,), REAL)
         for k in tl.static_range(RUN):
-            paired = start + k < partners
-            error = tl.where(paired, q - tl.load(row + start + k, paired, 0), 0)
+            paired = first + k < partners
+            error = tl.where(paired, q - tl.load(row + first + k, paired, 0), 0)
             bounded = tl.where(error > bound, bound, tl.where(error < -bound, -bound, error))
             pull = tl.where(error > 0, complement, level) * bounded
             loss += pull * (error - 0.5 * bounded)

@@ -1,20 +1,18 @@
-"""Launch the Triton body: choose a tiling, and keep the cost of a repeated launch low."""
+"""Launch the Triton body, with a tiling for the arrays' shape."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
-import triton.language as tl
 from torch import Tensor
 from triton import cdiv, next_power_of_2
-from triton.runtime import driver
 
+from rlspec.impl.kernels.launcher import start
 from rlspec.impl.kernels.scan.layout import Scan, densify
 from rlspec.impl.kernels.scan.triton_body import scan_kernel
 
 # Loads are this many elements wide when every length, stride and address allows.
 ALIGN = 4
-_SEVERAL_DEVICES = torch.cuda.device_count() > 1
 
 
 class Tiling(NamedTuple):
@@ -33,8 +31,8 @@ class Plan(NamedTuple):
     programs: int
     chunks: int
     warps: int
-    arguments: tuple[Any, ...]
-    launchers: dict[tuple[int, ...], Any]
+    sizes: tuple[int, ...]
+    constants: tuple[Any, ...]
 
 
 def choose_tiling(kind: str, rows: int, steps: int, time_major: bool) -> Tiling:
@@ -60,27 +58,36 @@ def choose_tiling(kind: str, rows: int, steps: int, time_major: bool) -> Tiling:
 def launch(scan: Scan, outputs: list[Tensor], time_major: bool) -> None:
     """Fill `outputs`."""
     out = outputs[0]
-    device = out.get_device()
-    if _SEVERAL_DEVICES and device != torch.cuda.current_device():
-        with torch.cuda.device(device):
-            return launch(scan, outputs, time_major)
     arrays = [scan.rewards if array is None else array for array in scan.arrays]
-    plan = _plan(scan.kind, out.dtype, device, time_major, out.shape, *[x.stride() for x in arrays])
+    plan = _plan(scan.kind, out.dtype, time_major, out.shape, *[x.stride() for x in arrays])
     if plan is None:
         arrays = [_as_matrix(array, time_major) for array in arrays]
-        plan = _plan(scan.kind, out.dtype, device, time_major, arrays[0].shape, *[x.stride() for x in arrays])
+        plan = _plan(scan.kind, out.dtype, time_major, arrays[0].shape, *[x.stride() for x in arrays])
         assert plan is not None
 
-    carries = out
+    carries, numbers = out, (*scan.numbers, *plan.sizes)
     if plan.chunks > 1 and scan.kind != "n_step":
         # Reduce each chunk of time to one step, and scan those first.
         wide = torch.promote_types(out.dtype, torch.float32)
         offsets = out.new_empty((arrays[0].shape[0], plan.chunks), dtype=wide)
         decays, carries = torch.empty_like(offsets), torch.empty_like(offsets)
-        _start(plan, device, (*arrays, offsets, decays, carries), scan.numbers, True)
+        start(
+            scan_kernel,
+            plan.programs,
+            (*arrays, offsets, decays, carries),
+            numbers,
+            (*plan.constants, True),
+            plan.warps,
+        )
         launch(Scan("linear", offsets, decays), [carries], False)
-    _start(plan, device, (*arrays, out, outputs[-1], carries), scan.numbers, False)
-    return None
+    start(
+        scan_kernel,
+        plan.programs,
+        (*arrays, out, outputs[-1], carries),
+        numbers,
+        (*plan.constants, False),
+        plan.warps,
+    )
 
 
 def _as_matrix(array: Tensor, time_major: bool) -> Tensor:
@@ -91,7 +98,7 @@ def _as_matrix(array: Tensor, time_major: bool) -> Tensor:
 
 @lru_cache(maxsize=1024)
 def _plan(
-    kind: str, dtype: torch.dtype, device: int, time_major: bool, shape: torch.Size, *strides: tuple[int, ...]
+    kind: str, dtype: torch.dtype, time_major: bool, shape: torch.Size, *strides: tuple[int, ...]
 ) -> Plan | None:
     """None unless the arrays are matrices whose inner axis is dense."""
     inner = 0 if time_major else 1
@@ -106,22 +113,6 @@ def _plan(
     lengths = (rows // align, steps) if time_major else (rows, steps // align)
     sizes = *(stride // align for stride in outer), *lengths, chunks, blocks
     # A float64 pipeline would outgrow the shared memory of most cards.
-    wide, stages = (tl.float64, 1) if dtype == torch.float64 else (tl.float32, tiling.stages)
-    constants = kind, wide, time_major, align, tiling.rows, tiling.steps, stages
-    return Plan(cdiv(rows, tiling.rows) * chunks, chunks, tiling.warps, (*sizes, *constants), {})
-
-
-def _start(
-    plan: Plan, device: int, tensors: tuple[Tensor, ...], numbers: tuple[Any, ...], summarise: bool
-) -> None:
-    """Triton's own dispatch costs more than a small scan, so it is asked only once for each variant."""
-    addresses = list(map(Tensor.data_ptr, tensors))
-    # Beyond what the plan fixes, Triton specialises only on whether each address is a multiple of 16.
-    variant = summarise, *[address & 15 for address in addresses]
-    if launcher := plan.launchers.get(variant):
-        stream = driver.active.get_current_stream(device)
-        launcher(*addresses, *numbers, *plan.arguments, summarise, stream=stream)
-        return
-    arguments = *tensors, *numbers, *plan.arguments, summarise
-    if compiled := scan_kernel[(plan.programs,)](*arguments, num_warps=plan.warps):
-        plan.launchers[variant] = compiled[plan.programs, 1, 1]
+    stages = 1 if dtype == torch.float64 else tiling.stages
+    constants = kind, time_major, align, tiling.rows, tiling.steps, stages
+    return Plan(cdiv(rows, tiling.rows) * chunks, chunks, tiling.warps, sizes, constants)

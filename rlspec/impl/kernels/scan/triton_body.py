@@ -53,7 +53,6 @@ def scan_kernel(
     chunks: tl.int64,
     blocks: tl.int64,
     KIND: tl.constexpr,
-    WIDE: tl.constexpr,
     TIME_MAJOR: tl.constexpr,
     ALIGN: tl.constexpr,
     ROWS: tl.constexpr,
@@ -65,6 +64,7 @@ def scan_kernel(
 
     With SUMMARISE, write only the chunk's own offset and decay, to `out` and `second_out` [rows, chunks].
     """
+    WIDE: tl.constexpr = tl.float64 if rewards.dtype.element_ty == tl.float64 else tl.float32
     out_stride = rows if TIME_MAJOR else steps
     rows = rows * (ALIGN if TIME_MAJOR else 1)
     steps = steps * (1 if TIME_MAJOR else ALIGN)
@@ -94,18 +94,28 @@ def scan_kernel(
         place = outer * out_stride + inner
 
         if KIND == "n_step":
-            # Add up each window from its near end, until it stops.
-            result, weight, running = tl.zeros((ROWS, STEPS), WIDE), tl.full((), 1, WIDE), inside
+            # Add up each window from its near end. It bootstraps once, from the step at which it stopped.
+            reward_at = rewards + outer * rewards_stride + inner
+            dead_at = terminated + outer * terminated_stride + inner
+            late_at = truncated + outer * truncated_stride + inner
+            result, reach, weight = (
+                tl.zeros((ROWS, STEPS), WIDE),
+                tl.zeros((ROWS, STEPS), WIDE),
+                tl.full((), 1, WIDE),
+            )
+            last, running, room = tl.zeros((ROWS, STEPS), tl.int32), inside, tl.where(inside, left - lane, 0)
             for k in range(n.to(tl.int32)):
-                far, near = (outer + k * ALIGN, inner) if TIME_MAJOR else (outer, inner + k)
-                present = (row < rows) & (lane < left - k)
-                r = tl.load(rewards + far * rewards_stride + near, present, 0).to(WIDE)
-                reached = tl.load(next_values + far * next_values_stride + near, present, 0).to(WIDE)
-                dead = tl.load(terminated + far * terminated_stride + near, present, 0) != 0
-                late = tl.load(truncated + far * truncated_stride + near, present, 0) != 0
-                stops = dead | late | (lane + 1 >= tl.where(k + 1 < n, left - k, 0))
-                result += tl.where(running, weight * (r + gamma * tl.where(stops & ~dead, reached, 0)), 0)
-                weight, running = weight * gamma, running & ~stops
+                running &= k < room
+                r = tl.load(reward_at + k * _onward(rewards_stride, TIME_MAJOR, ALIGN), k < room).to(WIDE)
+                dead = tl.load(dead_at + k * _onward(terminated_stride, TIME_MAJOR, ALIGN), k < room)
+                late = tl.load(late_at + k * _onward(truncated_stride, TIME_MAJOR, ALIGN), k < room)
+                result, weight = tl.where(running, result + weight * r, result), weight * gamma
+                reach, last = tl.where(running, weight, reach), tl.where(running, k, last)
+                running &= (dead | late) == 0
+            dead = tl.load(dead_at + last * _onward(terminated_stride, TIME_MAJOR, ALIGN), inside, 0)
+            reached_at = next_values + outer * next_values_stride + inner
+            reached = tl.load(reached_at + last * _onward(next_values_stride, TIME_MAJOR, ALIGN), inside, 0)
+            result += reach * tl.where(dead != 0, 0, reached.to(WIDE))
             tl.store(out + place, result, inside)
         else:
             r = tl.load(rewards + outer * rewards_stride + inner, inside, 0).to(WIDE)
@@ -165,6 +175,12 @@ def scan_kernel(
     if SUMMARISE:
         tl.store(out + row_ids * chunks + chunk, carry, row_ids < rows)
         tl.store(second_out + row_ids * chunks + chunk, total_decay, row_ids < rows)
+
+
+@triton.jit
+def _onward(stride, TIME_MAJOR: tl.constexpr, ALIGN: tl.constexpr):
+    """How many elements lie from one step to the next."""
+    return stride * ALIGN if TIME_MAJOR else 1
 
 
 @triton.jit

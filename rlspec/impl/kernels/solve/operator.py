@@ -3,13 +3,20 @@
 # torch.library has no static types.
 # mypy: disable-error-code="no-untyped-call, untyped-decorator"
 
+from functools import cache
+from importlib import import_module
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from rlspec.impl.kernels.eager import is_transformed
+from rlspec.impl.kernels.eager import HAS_TRITON, is_transformed
 from rlspec.impl.kernels.solve import models, plain
 from rlspec.impl.kernels.solve.plain import MAX_KERNEL_SOLVE, NEAR_FLOOR, Found
 from rlspec.impl.precision import widened
+
+# The most states whose chain fits in one program's registers.
+MAX_CUDA_STATES = 128
 
 _LIBRARY = torch.library.Library("rlspec", "FRAGMENT")
 _LIBRARY.define("policy_values(Tensor transitions, Tensor rewards, Tensor policy, float gamma) -> Tensor")
@@ -46,7 +53,7 @@ def search(
 ) -> Found:
     """See `plain.search`. Sparse transitions come prepared."""
     stalled, is_small = None, transitions.shape[-1] <= MAX_KERNEL_SOLVE
-    if (is_small or not alpha) and _suits_kernel(transitions, rewards):
+    if (not alpha or (is_small and transitions.is_cpu)) and _suits_kernel(transitions, rewards):
         found = Found(*torch.ops.rlspec.search.default(transitions, rewards, gamma, goal, direct, alpha))
         if is_small or not direct:
             return found
@@ -62,27 +69,21 @@ def _suits_kernel(model: Tensor, *others: Tensor) -> bool:
     # A compiled graph would specialise the operator on gamma, and compile again for each.
     return (
         not torch.compiler.is_compiling()
-        and model.is_cpu
+        and (model.is_cpu or (model.is_cuda and HAS_TRITON and model.shape[-1] <= MAX_CUDA_STATES))
         and not models.is_sparse(model)
         and model.numel() > 0
         and not is_tracked(model, *others)
     )
 
 
-@torch.library.impl(_LIBRARY, "policy_values", "CPU")
-def _policy_values_on_cpu(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: float) -> Tensor:
-    from rlspec.impl.kernels.solve import cpu
-
-    return cpu.policy_values(transitions, rewards, policy, gamma)
+@cache
+def _bodies(key: str) -> Any:
+    return import_module(f"rlspec.impl.kernels.solve.{key.lower()}")
 
 
-@torch.library.impl(_LIBRARY, "search", "CPU")
-def _search_on_cpu(
-    transitions: Tensor, rewards: Tensor, gamma: float, goal: float, direct: bool, alpha: float
-) -> tuple[Tensor, ...]:
-    from rlspec.impl.kernels.solve import cpu
-
-    return cpu.search(transitions, rewards, gamma, goal, direct, alpha)
+for _key in ("CPU", "CUDA"):
+    _LIBRARY.impl("policy_values", lambda *arguments, key=_key: _bodies(key).policy_values(*arguments), _key)
+    _LIBRARY.impl("search", lambda *arguments, key=_key: _bodies(key).search(*arguments), _key)
 
 
 @torch.library.register_fake("rlspec::policy_values", lib=_LIBRARY)
