@@ -3,6 +3,7 @@ import torch
 from flint import arb
 
 from rlspec import impl, reference
+from rlspec.impl.kernels.solve import operator
 from tests.refusals import refused
 
 # Two states that stay where they are, with one action each.
@@ -49,3 +50,18 @@ def test_each_solver_refuses_a_tol_that_it_cannot_certify(name):
 
 def test_the_reference_takes_rewards_that_are_balls():
     assert reference.optimal_policy([[[1], [1]]], [[1, arb(2).sqrt()]], 0.5) == [1]
+
+
+def test_value_iteration_only_sweeps_however_slowly_the_chain_mixes(monkeypatch):
+    monkeypatch.setattr(torch.linalg, "solve_ex", None)
+    monkeypatch.setattr(operator, "_suits_kernel", lambda *_: False)
+    values, _ = impl.value_iteration(STAY, PAID, 0.99, 1e-6)
+    torch.testing.assert_close(values, 100 * PAID[:, 0], rtol=0, atol=1e-6)
+
+
+def test_a_sparse_float32_chain_is_mixed_in_float64():
+    # Each row sums to 3 float32(1/3) 0.9999, and 1 / (1 - that) magnifies a rounding ten thousand times.
+    transitions, policy = torch.full((1, 3, 1), 0.9999), torch.full((1, 3), 1 / 3)
+    values = impl.policy_values(transitions.to_sparse(), torch.ones(1, 3), policy, 1 - 1e-6)
+    weight = 3 * policy[0, 0].item()
+    assert values.item() == pytest.approx(weight / (1 - (1 - 1e-6) * weight * transitions[0, 0, 0].item()))

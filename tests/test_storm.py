@@ -196,3 +196,22 @@ def test_a_loaded_sum_of_squares_keeps_the_digits_of_float64():
     optimiser = impl.Storm([{"params": [param], "sum_squares": 0.1}])
     optimiser.step(lambda: param.backward())
     assert optimiser.param_groups[0]["sum_squares"].item() == 0.1 + 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_cuda_both_calls_draw_one_mask_and_a_group_may_span_devices():
+    def trained(*devices):
+        params, draws = [torch.ones(3, device=device, requires_grad=True) for device in devices], []
+        optimiser = impl.Storm(params)
+
+        def closure():
+            draws.append(torch.rand((), device="cuda").item())
+            sum(x.square().sum().cpu() for x in params).backward()
+
+        for _ in range(3):
+            optimiser.step(closure)
+        return [x.detach().cpu() for x in params], draws
+
+    params, draws = trained("cuda", "cpu")
+    torch.testing.assert_close(params, trained("cpu", "cpu")[0])
+    assert draws[0] != draws[1] == draws[2] != draws[3] == draws[4]

@@ -164,7 +164,7 @@ class CVTArchive(_CellArchive):
     def __init__(self, centroids: Any, **options: Any) -> None:
         from rlspec.impl.kernels.nearest.cpu import Tree
 
-        self._centroids = np.array(on_host(centroids), np.float64, order="C")
+        self._centroids = on_host(centroids).astype(float)
         if self._centroids.ndim != 2 or not self._centroids.size or not np.isfinite(self._centroids).all():
             raise ValueError(f"centroids must be a finite array [C, D], got shape {self._centroids.shape}")
         super().__init__(*self._centroids.shape, **options)
