@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
@@ -69,6 +70,14 @@ def test_the_actions_that_it_takes(name):
         else:
             with pytest.raises(ValueError, match=r"needs .* and the environment has"):
                 small(name, actions)
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_observations_may_have_several_leading_axes(name):
+    agent, states = small(name), np.eye(2, dtype=np.float32)[[0, 1, 1, 1, 0, 1]]
+    for method in (agent.greedy, agent.values):
+        flat = method(states)
+        assert method(states.reshape(3, 2, 2)) == pytest.approx(flat.reshape(3, 2, *flat.shape[1:]), abs=1e-5)
 
 
 @pytest.mark.parametrize(("name", "called"), [("seen", "Seen"), ("awr", "AWR")])

@@ -133,7 +133,8 @@ def test_discrete_bcq():
         losses["policy_loss"] = behaviour.fit(s, a, torch.ones(6))
         polyak(target, critic, TAU)
         assert agent.update() == close(losses)
-    assert agent.greedy(STATES).tolist() == choice(torch.tensor(STATES)).tolist()
+    states = STATES.reshape(2, 6, 3)
+    assert agent.greedy(states).tolist() == choice(torch.tensor(states)).tolist()
 
 
 def test_continuous_bcq():

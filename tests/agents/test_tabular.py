@@ -14,6 +14,7 @@ from rlspec import MDP, reference
 from rlspec.impl.agents import load_agent, make_agent, save_agent, train
 from rlspec.impl.agents.collector import Collector
 from rlspec.impl.agents.optimiser import NonFiniteError
+from rlspec.impl.agents.storm_ac import StormConfig
 from rlspec.mdp import families
 from rlspec.training.exact import scorer
 from tests.agents.logs import stage
@@ -127,16 +128,17 @@ def planted(name, **tables):
     return agent
 
 
-def shares(agent, state):
-    return np.bincount(agent.act(np.eye(2)[[state] * 10_000]), minlength=3) / 10_000
+def shares(agent):
+    """How often it takes each action in each state, in one batch that holds both."""
+    actions = agent.act(np.eye(2)[[0, 1] * 10_000]).reshape(-1, 2)
+    return np.eye(3)[actions].mean(0)
 
 
 def test_q_learning_explores_uniformly_and_shares_the_rest_among_its_best_actions():
     agent = planted("q-learning", q=[[1.0, 0.0, 2.0], [5.0, 5.0, 3.0]])
     assert agent.greedy(np.eye(2)).tolist() == [2, 0]
     assert agent.values(np.eye(2)).tolist() == [2, 5]
-    assert shares(agent, 0) == pytest.approx([0.1, 0.1, 0.8], abs=0.02)
-    assert shares(agent, 1) == pytest.approx([0.45, 0.45, 0.1], abs=0.02)
+    np.testing.assert_allclose(shares(agent), [[0.1, 0.1, 0.8], [0.45, 0.45, 0.1]], atol=0.02)
 
 
 def test_storm_ac_acts_and_values_by_its_policy():
@@ -145,8 +147,12 @@ def test_storm_ac_acts_and_values_by_its_policy():
     assert agent.probabilities(np.eye(2)).tolist() == policy
     assert agent.greedy(np.eye(2)).tolist() == [2, 1]
     assert agent.values(np.eye(2)).tolist() == [2, 5]
-    for state in (0, 1):
-        assert shares(agent, state) == pytest.approx(policy[state], abs=0.02)
+    np.testing.assert_allclose(shares(agent), policy, atol=0.02)
+
+
+def test_storms_schedule_keeps_no_estimate_at_its_first_step_alone():
+    config = StormConfig(actor_step=6, critic_step=12, power=1, delay=2, forgetting=1)
+    same(config.schedule(0, 3), [[6, 12, 1], [4, 8, 1 / 3], [3, 6, 1 / 4]])
 
 
 def test_a_draw_of_zero_takes_no_action_that_has_no_chance():
@@ -206,7 +212,7 @@ def test_a_saved_table_acts_the_same(name, tmp_path):
     same(loaded.probabilities(states), agent.probabilities(states))
 
 
-@pytest.mark.parametrize("row", [[0, 0], [1, 1], [0, 2], [1, -1], [0.5, 0.5]])
+@pytest.mark.parametrize("row", [[0, 0], [1, 1], [0, 2], [1, -1], [0, 0.5]])
 def test_observations_that_name_no_state_are_refused(row):
     agent = make_agent("q-learning", stage(Box(-2, 2, (2,)), Discrete(2)))
     cause = r"^QLearning needs Discrete or one-hot observations, and the environment has Box\(-2"

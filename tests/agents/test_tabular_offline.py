@@ -100,7 +100,9 @@ def test_a_state_that_the_log_only_reaches_is_worth_nothing_to_seen():
     steps = Log({name: torch.tensor(np.array([x])) for name, x in columns.items()}, 2, 1)
     q = torch.full((2, 1), 8.0, dtype=torch.float64)
     assert steps.mean_sweep(q, "seen", 0.5)[0] == steps.ordered_sweep(q, "seen", 0.5, 1.0)[0] == 1
-    assert steps.mean_sweep(q, "naive", 0.5)[0] == steps.ordered_sweep(q, "naive", 0.5, 1.0)[0] == 5
+    # With no weight, there is no penalty.
+    for backup in ("naive", "penalty"):
+        assert steps.mean_sweep(q, backup, 0.5)[0] == steps.ordered_sweep(q, backup, 0.5, 1.0)[0] == 5
 
 
 def test_a_second_dataset_joins_the_first(dataset):
@@ -115,6 +117,7 @@ def test_a_second_dataset_joins_the_first(dataset):
 def test_only_seen_keeps_its_policy_to_the_logged_actions(name, values, actions):
     agent = make_agent(name, stage(Discrete(3), Discrete(2)), gamma=0, initial=5)
     train(agent, dataset=log([0, 0, 1], [1, 1, 0], [-4, 2, 3], [1, 2, 2]), offline_updates=1)
+    assert agent.backup == name
     assert agent.values(np.eye(3)).tolist() == values
     assert agent.greedy(np.eye(3)).tolist() == actions
 

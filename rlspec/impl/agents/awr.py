@@ -60,7 +60,7 @@ class AWR(Agent[AWRConfig]):
         return self.actor.greedy(observations)
 
     def values(self, observations: Array) -> Array:
-        return self.infer(self.value, observations)[:, 0]
+        return self.infer(self.value, observations)[..., 0]
 
     def update(self) -> Metrics:
         config, data = self.config, self.data

@@ -39,7 +39,7 @@ class IQL(CriticAgent[IQLConfig]):
         return self.actor.greedy(observations)
 
     def values(self, observations: Array) -> Array:
-        return self.infer(self.value, observations)[:, 0]
+        return self.infer(self.value, observations)[..., 0]
 
     def update(self) -> Metrics:
         config, batch = self.config, self.buffer.sample(self.config.batch_size)
