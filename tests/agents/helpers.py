@@ -1,7 +1,12 @@
 """What the tests of the learners share."""
 
+import re
+
 import gymnasium as gym
+import numpy as np
+import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 from rlspec.generate.mdps import Constraints, random_mdp
@@ -9,6 +14,32 @@ from rlspec.impl.agents import make_agent, train
 
 # Of `small_mdp`: the first three whose best actions lead by 0.2 and are not those of highest reward.
 MDP_SEEDS = (1, 4, 21)
+
+
+def refused(message, kind=ValueError):
+    """Expects an error with just this message, in which ... stands for any text."""
+    return pytest.raises(kind, match="^" + ".*".join(map(re.escape, message.split("..."))) + "$")
+
+
+class Counting(gym.Env):
+    """Counts its steps in one array that it reuses. Episodes of 2 steps time out and terminate in turn."""
+
+    observation_space = Box(0, 9, (1, 1), np.float32)
+
+    def __init__(self, action_space=None, reward=1.0):
+        self.action_space, self.reward = action_space or Discrete(2, start=5), reward
+        self.state, self.episodes, self.taken = np.zeros((1, 1), np.float32), 0, []
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:], self.episodes = 0, self.episodes + 1
+        return self.state, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.taken.append(action)
+        self.state += 1
+        ended = self.state.item() == 2
+        return self.state, self.reward, ended and self.episodes % 2 == 0, ended and self.episodes % 2 == 1, {}
 
 
 class Stacked(nn.Module):

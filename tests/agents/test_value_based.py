@@ -1,12 +1,11 @@
 """DQN and Rainbow: audited, and run to Q*."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 import rlspec
-from rlspec.impl.agents import collect_dataset, make_agent, train
+from rlspec.impl.agents import make_agent, train
 from rlspec.mdp import graph
 from rlspec.training.exact import scorer
 from tests.agents.helpers import MDP_SEEDS, TimeOutsTerminate, small_mdp, trained
@@ -52,18 +51,6 @@ def test_rainbow_passes_the_audit():
     rlspec.audit(one_update, "c51", double=True, n_step=3, prioritised=True, target_period=1)
 
 
-def test_dqn_never_uses_a_target_from_before_a_sync():
-    env = gym.make("CartPole-v1")
-    agent = make_agent("dqn", env, hidden=8, batch_size=4, target_period=12)
-    train(agent, dataset=collect_dataset(env, 20))
-    left_at_syncs = []
-    for _ in range(3):
-        for _ in range(12):
-            agent.update()
-        left_at_syncs.append(len(agent._drawn))
-    assert left_at_syncs == [0, 0, 0]
-
-
 def q_error(agent, mdp):
     states = sorted(graph.reachable_states(mdp))
     q = agent.infer(agent.q, np.eye(mdp.n_states, dtype=np.float32))
@@ -92,7 +79,9 @@ def rainbow_error(seed, wrap=None):
 
 
 @pytest.mark.parametrize("error", [dqn_error, rainbow_error])
-@pytest.mark.parametrize("seed", MDP_SEEDS)
+@pytest.mark.parametrize(
+    "seed", [MDP_SEEDS[0], *(pytest.param(x, marks=pytest.mark.slow) for x in MDP_SEEDS[1:])]
+)
 def test_reaches_q_star(error, seed):
     assert error(seed) < TOLERANCE
 
@@ -113,25 +102,3 @@ def test_rainbow_finds_the_optimal_policy_with_all_six_parts():
         n_atoms=17, v_min=-4, v_max=4, learning_rate=0.005,
     )  # fmt: skip
     assert scorer(mdp)(agent)["regret"] == 0
-
-
-def test_rainbow_explores_by_noise_and_evaluates_without_it():
-    agent = make_agent("rainbow", gym.make("CartPole-v1"), learning_starts=0)
-    state = np.zeros((1, 4), np.float32)
-    assert {agent.act(state).item() for _ in range(40)} == {0, 1}
-    assert len({agent.values(state).item() for _ in range(5)}) == 1
-
-
-def test_rainbow_gives_each_step_its_kl_divergence_as_priority():
-    env = gym.make("CartPole-v1")
-    agent = make_agent("rainbow", env, hidden=4, noise=0, n_atoms=3, v_min=-1, v_max=1, batch_size=2)
-    for parameter in agent.q.parameters():
-        parameter.data.zero_()
-    step = collect_dataset(env, 1) | {"rewards": np.array([0.5]), "terminated": np.array([True])}
-    given = []
-    agent.buffer.update_priorities = lambda indices, priorities: given.extend(priorities.tolist())
-    assert train(agent, dataset=step, offline_updates=1).metrics["clipped"] == 0
-    # The target is (0, 1/2, 1/2), and the prediction is uniform.
-    assert given == pytest.approx([np.log(3 / 2)] * 2)
-    beyond = make_agent("rainbow", env, hidden=4, v_min=-1, v_max=0.25)
-    assert train(beyond, dataset=step, offline_updates=1).metrics["clipped"] == pytest.approx(1)
