@@ -1,7 +1,7 @@
 """A wide ReLU network on a CPU, with its backward pass written out.
 
-The time goes on matrix products. They go to oneDNN, which has no gradient in torch, but fuses the bias and
-the ReLU, and on some processors is twice as quick as torch's default.
+The time goes on matrix products. They go to oneDNN, which has no gradient in torch, but on some processors
+is twice as quick as torch's default.
 """
 
 from collections.abc import Sequence
@@ -35,11 +35,11 @@ def layers(rows: Tensor, parameters: Sequence[Tensor]) -> Tensor:
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left @ right. With a bias, relu(left @ right + bias)."""
+    """left @ right + bias."""
     if left.numel() * right.shape[1] < _LARGE:
-        return left.mm(right) if bias is None else torch.addmm(bias, left, right).relu_()
-    activation = "none" if bias is None else "relu"
-    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, activation, [], "")
+        return left.mm(right) if bias is None else torch.addmm(bias, left, right)
+    # oneDNN's own ReLU would turn NaN into 0, and so hide it from the check of the loss.
+    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
     return product
 
 
@@ -58,18 +58,15 @@ class _Layers(torch.autograd.Function):
     def forward(ctx: Any, rows: Tensor, *parameters: Tensor) -> Tensor:
         inputs = [rows]
         for weight, bias in zip(parameters[:-2:2], parameters[1:-2:2], strict=True):
-            inputs.append(_product(inputs[-1], weight, bias))
+            inputs.append(_product(inputs[-1], weight, bias).relu_())
         ctx.save_for_backward(*parameters, *inputs)
         return torch.addmm(parameters[-1], inputs[-1], parameters[-2])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         saved, (of_rows, *wanted) = ctx.saved_tensors, ctx.needs_input_grad
-        weights, biases, inputs = (
-            saved[: len(wanted) : 2],
-            saved[1 : len(wanted) : 2],
-            list(saved[len(wanted) :]),
-        )
+        parameters, inputs = saved[: len(wanted)], list(saved[len(wanted) :])
+        weights, biases = parameters[::2], parameters[1::2]
         found: list[Tensor | None] = [None] * len(wanted)
         product = _product
         if torch.is_grad_enabled():
