@@ -142,7 +142,7 @@ class ReplayAgent(Agent[R]):
 
     @property
     def warming_up(self) -> bool:
-        """Whether there is still too little data to learn from."""
+        """Whether it has yet to see enough data to have learned from."""
         return self.steps + self._logged < self.config.learning_starts
 
     def act(self, observations: Array) -> Array:
@@ -158,7 +158,8 @@ class ReplayAgent(Agent[R]):
         self.buffer.add(**step)
         every = self.config.update_every
         rounds = self.steps // every - (self.steps - self.spaces.envs) // every
-        return 0 if self.warming_up else rounds * self.config.updates
+        # Not `warming_up`: a loaded agent is past that and acts by its policy, but its buffer starts empty.
+        return rounds * self.config.updates if self.buffer.added >= self.config.learning_starts else 0
 
     def interrupt(self) -> None:
         self.buffer.cut()
@@ -170,7 +171,7 @@ class ReplayAgent(Agent[R]):
                 f"an agent that learns from a dataset takes 1 environment, not {self.spaces.envs}"
             )
         rows = len(dataset["rewards"])
-        if rows > self.config.capacity:
+        if rows > max(self.config.capacity, len(self.buffer)):
             self.buffer = self.make_buffer(rows)
         self.buffer.extend(**{name: array[:, None] for name, array in dataset.items()})
         self._logged += rows
