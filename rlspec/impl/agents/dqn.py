@@ -1,12 +1,14 @@
 """Deep Q-learning (Mnih et al. 2015)."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from rlspec import impl
 from rlspec.impl.agents.base import Metrics, ReplayAgent
+from rlspec.impl.agents.collector import Steps
 from rlspec.impl.agents.config import Count, Positive, ReplayConfig, Unit, Whole
 from rlspec.impl.agents.networks import MLP
 from rlspec.impl.agents.optimiser import Adam
@@ -65,6 +67,18 @@ class DQN(ReplayAgent[DQNConfig]):
                 actions[index] = self.rng.integers(self.spaces.action_size)
         return actions
 
+    def observe(self, step: Steps) -> int:
+        self._drawn.clear()
+        return super().observe(step)
+
+    def remember(self, dataset: Steps) -> None:
+        self._drawn.clear()
+        super().remember(dataset)
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self._drawn.clear()
+        super().load_weights(weights)
+
     def update(self) -> Metrics:
         self._drawn = self._drawn or self._draw()
         observations, actions, targets = self._drawn.pop()
@@ -81,7 +95,9 @@ class DQN(ReplayAgent[DQNConfig]):
     def _draw(self) -> list[tuple[Tensor, ...]]:
         """Minibatches and their targets: several at once, while neither the buffer nor the target changes."""
         config = self.config
-        count = 1 if config.double else math.gcd(config.updates, config.target_period, _MOST_AT_ONCE)
+        # A divisor of both the period and the updates so far cannot run past the target's next copy.
+        most = math.gcd(config.updates, config.target_period, self.q_target.steps, _MOST_AT_ONCE)
+        count = 1 if config.double else most
         batch = self.buffer.sample(count * config.batch_size)
         rewards, reached, terminated = batch["rewards"], batch["next_observations"], batch["terminated"]
         next_q = self.q_target(reached)
