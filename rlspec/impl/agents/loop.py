@@ -1,6 +1,6 @@
 """The one training loop: offline, online, or the first and then the second."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,9 @@ from rlspec.impl.agents.datasets import encoded
 from rlspec.impl.agents.optimiser import NonFiniteError
 from rlspec.impl.agents.spaces import Envs
 from rlspec.impl.validation import check_count
+
+# Yields how much of it is done, and whether that is all.
+_Phase = Generator[tuple[int, bool], None, None]
 
 
 @dataclass
@@ -68,8 +71,8 @@ def train(
             "Check that the rewards and observations are finite, or lower the learning rate"
         ) from None
     finally:
-        if 0 < progress.steps < steps:
-            agent.interrupt()
+        for phase in phases:
+            phase.close()
     return progress
 
 
@@ -85,28 +88,29 @@ def _collector(agent: Agent[Any], env: Envs | None) -> Collector:
     return collector
 
 
-def _offline(agent: Agent[Any], updates: int, progress: Progress) -> Iterator[tuple[int, bool]]:
+def _offline(agent: Agent[Any], updates: int, progress: Progress) -> _Phase:
     for done in range(updates):
         agent.progress = done / updates
         _update(agent, progress)
         yield done + 1, done + 1 == updates
 
 
-def _online(
-    agent: Agent[Any], collector: Collector, steps: int, progress: Progress
-) -> Iterator[tuple[int, bool]]:
+def _online(agent: Agent[Any], collector: Collector, steps: int, progress: Progress) -> _Phase:
     count, progress.returns = len(collector.envs), collector.returns
-    while progress.steps < steps:
-        agent.progress = progress.steps / steps
-        step = collector.step(agent.act(collector.observations))
-        agent.steps += count
-        progress.steps += count
-        for _ in range(agent.observe(step)):
-            _update(agent, progress)
-        if last := progress.steps >= steps:
-            # Before the last hook, which must see the agent as it will be left.
-            agent.interrupt()
-        yield progress.steps, last
+    try:
+        while progress.steps < steps:
+            agent.progress = progress.steps / steps
+            step = collector.step(agent.act(collector.observations))
+            agent.steps += count
+            progress.steps += count
+            for _ in range(agent.observe(step)):
+                _update(agent, progress)
+            if progress.steps < steps:
+                yield progress.steps, False
+    finally:
+        # However the steps end, and before the last hook, which must see the agent as it will be left.
+        agent.interrupt()
+    yield progress.steps, True
 
 
 def _update(agent: Agent[Any], progress: Progress) -> None:
