@@ -11,6 +11,7 @@ from rlspec.files import write_atomically
 from rlspec.impl.agents.base import Agent
 from rlspec.impl.agents.registry import agent_class, name_of
 from rlspec.impl.agents.spaces import Envs, Spaces
+from rlspec.impl.validation import check_count
 from rlspec.npz import read_arrays
 
 _HEADER, _VERSION = "rlspec-agent", 1
@@ -36,7 +37,8 @@ def load_agent(path: str | Path, env: Envs, *, device: str = "cpu") -> Agent[Any
     try:
         header = json.loads(str(arrays.pop(_HEADER)))
         version, name, seed = header["version"], header["agent"], header["seed"]
-        steps, settings = int(header["steps"]), dict(header["settings"])
+        steps, settings = header["steps"], dict(header["settings"])
+        check_count("steps", steps, 0)
         weights = {key: torch.from_numpy(array) for key, array in arrays.items()}
     except (KeyError, TypeError, ValueError):
         raise ValueError(f"cannot read {path}: it is not an agent that rlspec saved") from None
