@@ -61,6 +61,11 @@ def test_soft_values_are_measured_against_alpha_even_where_they_are_zero(search)
     assert found.measures.tolist() == [0, 3, 0, 1]
 
 
+def test_a_soft_search_starts_from_the_soft_maximum_of_the_rewards(search):
+    found = search(torch.zeros(1, 2, 1).double(), torch.zeros(1, 2).double(), 0.5, alpha=3.0)
+    assert (found.values.item(), found.work) == (pytest.approx(3 * math.log(2)), (0, 0))
+
+
 @pytest.mark.parametrize(("mass", "reward"), [(2, 1), (3, 1), (1, 1.5e308), (1, math.nan)])
 def test_no_step_is_spent_on_values_that_cannot_be_finite(search, mass, reward):
     transitions, rewards = loops(2)
@@ -108,6 +113,13 @@ def test_an_error_that_is_one_constant_goes_in_one_round(search, layout, reward,
     found = search(layout(transitions), reward - 50 * (1 - good), 0.99, 1e-12, direct=False, alpha=alpha)
     assert found.work == (1, 0)
     torch.testing.assert_close(found.values, doubles([reward / (1 - 0.99 * 0.75)] * 4))
+
+
+def test_a_soft_round_allows_for_the_rate_at_which_its_whole_policy_ends():
+    # One action stays and the other ends. Equal in q, each is taken half the time.
+    transitions, rewards, q = doubles([[[1], [0]]]), doubles([[3, 1]]), doubles([[0, 0]])
+    values = plain._swept(transitions, rewards, doubles([[0.1, 1]]), q, doubles([0]), 0.9, 1.0)
+    assert values.item() == pytest.approx((2 + math.log(2)) / (1 - 0.9 / 2), rel=1e-12)
 
 
 @every_layout
