@@ -66,7 +66,7 @@ def test_a_terminal_row_ignores_its_distribution_and_a_nan_reward_stays_in_its_r
     assert projected[1].isnan().any()
 
 
-@pytest.mark.parametrize(("error", "curvature"), [(-2, 0), (-0.5, 0.25), (0.5, 0.75), (2, 0)])
+@pytest.mark.parametrize(("error", "curvature"), [(-2, 0), (-0.5, 0.25), (0, 0.25), (0.5, 0.75), (2, 0)])
 def test_a_quantile_curves_by_its_tilt_within_kappa(error, curvature):
     def loss(quantiles):
         return plainly("quantile_huber_loss", [quantiles, torch.zeros(1)], [1.0])
