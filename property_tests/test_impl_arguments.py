@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import permutations, product
 from operator import attrgetter
 
 import numpy as np
@@ -37,8 +38,7 @@ ONE_LOG_A_ROW = {"log_counts", "fitted_q_evaluation"}
 POOLED = {"normalize_advantages", "masked_whiten"}
 ONE_PROBLEM = {"conjugate_gradient", "dominated_novelty", "dns_survivors"}
 SHARED = {"scale", "shift"}
-# As in torch's own matrix products.
-ONE_DTYPE = {"noisy_linear", "fisher_vector_product"}
+FLOATS = (torch.bfloat16, torch.float32, torch.float64)
 
 
 def plain(operator, dtype=torch.float64, seed=0, **numbers):
@@ -134,7 +134,7 @@ def test_leading_axes_hold_separate_problems(operator):
 
 @each_operator()
 def test_results_take_the_inputs_dtype_and_device_and_not_the_defaults(operator):
-    for dtype in (torch.bfloat16, torch.float32, torch.float64):
+    for dtype in FLOATS:
         arguments = plain(operator, dtype)
         due = call(operator, arguments)
         assert {x.dtype for x in tree_leaves(due)} <= {dtype, torch.int64, torch.bool}
@@ -147,13 +147,28 @@ def test_results_take_the_inputs_dtype_and_device_and_not_the_defaults(operator)
         torch.testing.assert_close(found, due, rtol=0, atol=0)
 
 
-@each_operator(lambda x: len(x.floats) > 1 and x.name not in ONE_DTYPE)
-def test_one_input_may_be_wider_than_the_rest(operator):
-    arguments = plain(operator, torch.float32)
-    due = call(operator, arguments)
-    for name in operator.floats:
-        found = call(operator, arguments | {name: arguments[name].double()})
-        torch.testing.assert_close(found, due, check_dtype=False, rtol=1e-4, atol=1e-4)
+def results_and_gradients(operator, arguments):
+    tracked = {name: arguments[name].clone().requires_grad_() for name in operator.floats}
+    results = tree_leaves(call(operator, arguments | tracked))
+    for result in results:
+        if result.requires_grad:
+            result.sum().backward(retain_graph=True)
+    return results + [x.grad for x in tracked.values() if x.grad is not None]
+
+
+@each_operator(lambda operator: len(operator.floats) > 1)
+def test_one_input_may_have_another_float_dtype_than_the_rest(operator):
+    # Every dtype holds these numbers exactly.
+    arguments = plain(operator, torch.bfloat16)
+
+    def cast(dtype, names=operator.floats):
+        return {name: arguments[name].to(dtype) for name in names}
+
+    due = results_and_gradients(operator, arguments | cast(torch.float64))
+    for (usual, odd), name in product(permutations(FLOATS, 2), operator.floats):
+        found = results_and_gradients(operator, arguments | cast(usual) | cast(odd, [name]))
+        slack = 2.0**-6 if torch.bfloat16 in (usual, odd) else 1e-4
+        torch.testing.assert_close(found, due, check_dtype=False, rtol=slack, atol=slack)
 
 
 @each_operator(lambda operator: len(operator.arrays) > 1)

@@ -230,6 +230,14 @@ def test_the_hessian_product_passes_over_an_unused_parameter_and_carries_no_grad
         impl.kl_hessian_product(used.sum(), [used], -1)
 
 
+@pytest.mark.parametrize(("own", "other"), [(torch.float32, torch.float64), (torch.float64, torch.float32)])
+def test_a_vector_may_have_another_dtype_than_the_product_works_in(own, other):
+    weight, vector = torch.ones(1, dtype=other, requires_grad=True), torch.tensor([8], dtype=own)
+    product = impl.kl_hessian_product(weight.square().sum(), [weight], 2)
+    torch.testing.assert_close(product(vector), 4 * vector)
+    torch.testing.assert_close(impl.conjugate_gradient(lambda x: 4 * x.to(other), vector, 1), vector / 4)
+
+
 def test_conjugate_gradient_calls_a_function_in_the_vectors_dtype_and_stops_on_its_tol():
     matrix, vector = torch.tensor([[2]], dtype=torch.bfloat16), torch.tensor([4], dtype=torch.bfloat16)
     assert [impl.conjugate_gradient(matrix.mv, vector, 1, tol).item() for tol in (3, 4)] == [2, 0]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlspec.impl.precision import widened
+from rlspec.impl.precision import widened, widened_together
 from rlspec.impl.primitives import log_policy, unless_at_most
 from rlspec.impl.validation import (
     check_alike,
@@ -163,8 +163,8 @@ def fisher_vector_product(logits: Tensor, jacobian: Tensor, vector: Tensor, damp
     check_floating(logits=logits, jacobian=jacobian, vector=vector)
     check_axes(logits=(logits, "... A"), jacobian=(jacobian, "... A D"), vector=(vector, "D"))
     check_range("damping", damping, 0)
-    probs, slopes, direction = widened(logits).softmax(-1), widened(jacobian), widened(vector)
-    moves = slopes @ direction
+    scores, slopes, direction = widened_together(logits, jacobian, vector)
+    probs, moves = scores.softmax(-1), slopes @ direction
     weights = probs * (moves - (probs * moves).sum(-1, keepdim=True))
     pulled = weights.flatten() @ slopes.flatten(0, -2)
     return (pulled / math.prod(logits.shape[:-1]) + damping * direction).to(vector.dtype)
@@ -191,7 +191,8 @@ def kl_hessian_product(kl: Tensor, parameters: Sequence[Tensor], damping: float)
 
     def product(vector: Tensor) -> Tensor:
         with torch.enable_grad():
-            return flat_gradient(slope @ vector.detach(), create_graph=False) + damping * vector
+            curved = flat_gradient(slope @ vector.detach().to(slope.dtype), create_graph=False)
+            return curved.to(vector.dtype) + damping * vector
 
     return product
 
@@ -199,7 +200,7 @@ def kl_hessian_product(kl: Tensor, parameters: Sequence[Tensor], damping: float)
 def _as_product(matrix: Tensor | Product, vector: Tensor) -> Product:
     """Multiplication by `matrix`, on widened vectors."""
     if callable(matrix):
-        return lambda direction: widened(matrix(direction.to(vector.dtype)))
+        return lambda direction: matrix(direction.to(vector.dtype)).to(direction.dtype)
     check_floating(matrix=matrix)
     check_axes(matrix=(matrix, "D D"), vector=(vector, "D"))
     return matrix.detach().to(widened(vector).dtype).mv

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlspec.impl.precision import widened
+from rlspec.impl.precision import widened, widened_together
 from rlspec.impl.validation import (
     check_alike,
     check_axes,
@@ -162,7 +162,7 @@ def noisy_linear(
     )
     weight = widened(weight_mean).addcmul(weight_scale, after.outer(before))
     bias = widened(bias_mean).addcmul(bias_scale, after)
-    return functional.linear(widened(features), weight, bias).to(features.dtype)
+    return functional.linear(*widened_together(features, weight, bias)).to(features.dtype)
 
 
 def priority_probabilities(priorities: Tensor, alpha: float) -> Tensor:
