@@ -1,6 +1,6 @@
 """Collect `rlspec.suite` objects, and set the profile and seed of every check in a pytest run.
 
-pytest loads this in every run, so it imports nothing else of rlspec but the profiles.
+pytest loads this in every run, so it imports nothing else of rlspec but the profiles and the witness.
 """
 
 import os
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from rlspec.checking.witness import appoint_witness
 from rlspec.profiles import (
     CASES_VARIABLE,
     PROFILE_VARIABLE,
@@ -43,6 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     except ValueError as error:
         raise pytest.UsageError(f"rlspec: {error}") from None
     config.stash[_HEADER] = f"rlspec: {profile.name} profile, seed {seed}"
+    config.add_cleanup(appoint_witness())
     # Through the environment they reach plain calls of rlspec.check, and pytest-xdist's workers.
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)

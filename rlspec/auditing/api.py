@@ -16,6 +16,7 @@ from rlspec.checking.api import concluded
 from rlspec.checking.locating import label_of
 from rlspec.checking.report import Report, Verdict
 from rlspec.checking.watching import DEFAULT_TIMEOUT, Fatal, time_limit
+from rlspec.checking.witness import witnessed
 from rlspec.profiles import chosen_profile, chosen_seed
 
 # An agent that waits for a full minibatch, or cannot draw one, is given longer scripts.
@@ -54,7 +55,7 @@ def audit(
         one_update, record, options, declared, _DEEP_CASES if effort.deep else _QUICK_CASES, blank
     )
     try:
-        with time_limit(timeout):
+        with time_limit(timeout), witnessed(blank, _described):
             report = audited.report()
     except Fatal as fatal:
         report = _crashed(blank, fatal.problem, fatal.on)
@@ -62,7 +63,11 @@ def audit(
 
 
 def _crashed(blank: Report, problem: str, script: Script) -> Report:
-    return replace(blank, verdict=Verdict.CRASHED, problem=problem, notes=(f"The case has {script}.",))
+    return replace(blank, verdict=Verdict.CRASHED, problem=problem, notes=(_described(script),))
+
+
+def _described(script: Script) -> str:
+    return f"The case has {script}."
 
 
 class _Audit:

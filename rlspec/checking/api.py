@@ -8,7 +8,8 @@ from pathlib import Path
 from rlspec.checking import saving
 from rlspec.checking.aspects import Aspect
 from rlspec.checking.declaration import Declared, as_declared
-from rlspec.checking.engine import run
+from rlspec.checking.engine import blank_report, run
+from rlspec.checking.last_input import last_input_kept
 from rlspec.checking.locating import target_of
 from rlspec.checking.report import CheckFailed, Report
 from rlspec.checking.trial import Setting, Trial
@@ -54,14 +55,14 @@ def check(
     folder = saving.cases_folder(save)
     if folder:
         trial = replace(trial, saved=saving.saved_inputs(folder, record, target))
-    report = run(trial)
-    if report.counterexample and 0 < report.cases <= len(trial.saved):
-        # The report must not depend on what others have saved, so it comes from the seed if it can.
-        alone = run(replace(trial, saved=()))
-        report = alone if alone.counterexample else report
-    if folder and report.counterexample:
-        report = saving.save(report, trial, folder, target)
-    return concluded(report, raises)
+    keep = saving.saver(trial, folder, target) if folder else None
+    with last_input_kept(blank_report(trial), keep):
+        report = run(trial)
+        if report.counterexample and 0 < report.cases <= len(trial.saved):
+            # The report must not depend on what others have saved, so it comes from the seed if it can.
+            alone = run(replace(trial, saved=()))
+            report = alone if alone.counterexample else report
+    return concluded(keep(report) if keep and report.counterexample else report, raises)
 
 
 def replay(
@@ -80,7 +81,8 @@ def replay(
         declared = Declared(declared.function, case.declared())
     setting = Setting.parse(case.dtype, device or case.device, case.arrays, case.strict, "quick", 0, timeout)
     trial = Trial(declared, record, setting, [case.checked_inputs(record, Path(path))], generated=False)
-    return concluded(run(trial), raises)
+    with last_input_kept(blank_report(trial)):
+        return concluded(run(trial), raises)
 
 
 def concluded(report: Report, raises: bool) -> Report:

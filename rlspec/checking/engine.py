@@ -22,8 +22,8 @@ from rlspec.spec.floats import BFLOAT16, FLOAT32, FLOAT64
 from rlspec.spec.record import Kind
 
 
-def run(trial: Trial) -> Report:
-    report = Report(
+def blank_report(trial: Trial) -> Report:
+    return Report(
         Verdict.UNCHECKED,
         trial.operator.name,
         label_of(trial.declared.function),
@@ -31,6 +31,10 @@ def run(trial: Trial) -> Report:
         trial.setting.seed,
         cases=0,
     )
+
+
+def run(trial: Trial) -> Report:
+    report = blank_report(trial)
     try:
         # The function may change folder, and its case is saved by a relative path.
         with time_limit(trial.setting.timeout), compiled.budget(), chdir("."):

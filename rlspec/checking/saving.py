@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,22 +45,21 @@ def read(path: Path) -> "SavedCase":
     return read_document(path, SavedCase, format=FORMAT, version=VERSION)
 
 
-def save(report: Report, trial: "Trial", folder: Path, target: str | None) -> Report:
-    """`report`, saying where its counterexample went."""
+def saver(trial: "Trial", folder: Path, target: str | None) -> Callable[[Report], Report]:
+    """What saves a report's counterexample, and says where. It pickles, which a trial may not."""
+    setting = trial.setting
+    about = {"operator": trial.operator.name, "function": target}
+    about |= {"declaration": jsonable(trial.declared.declaration.stated())}
+    how = {"device": setting.device, "arrays": setting.arrays, "strict": setting.strict}
+    return partial(_save, folder, about, how)
+
+
+def _save(folder: Path, about: dict[str, Any], how: dict[str, Any], report: Report) -> Report:
     assert report.counterexample
-    setting, found = trial.setting, report.counterexample
-    identity: dict[str, Any] = {
-        "operator": trial.operator.name,
-        "function": target,
-        "declaration": jsonable(trial.declared.declaration.stated()),
-        # A fault that bfloat16 hides was found in float32.
-        "dtype": report.setting.partition(",")[0],
-        "device": setting.device,
-        "arrays": setting.arrays,
-        "strict": setting.strict,
-        "inputs": jsonable(found.inputs),
-    }
-    path = folder / f"{trial.operator.name}-{_digest(json.dumps(identity))[:8]}.json"
+    found, target = report.counterexample, about["function"]
+    # A fault that bfloat16 hides was found in float32.
+    identity = {**about, "dtype": report.setting.partition(",")[0], **how, "inputs": jsonable(found.inputs)}
+    path = folder / f"{report.operator}-{_digest(json.dumps(identity))[:8]}.json"
     results = {"problem": report.problem, "got": jsonable(found.got), "exact": jsonable(found.exact)}
     try:
         write_document(path, {"format": FORMAT, "version": VERSION, **identity, **results})

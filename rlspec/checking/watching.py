@@ -1,15 +1,18 @@
 """A limit on how long users' code may run, and a count of its calls that outlives a crash."""
 
 import math
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator, MutableSequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
+
+from rlspec.checking.witness import NOTE
 
 # Seconds. The first call of a compiled function includes its compilation.
 DEFAULT_TIMEOUT = 60.0
@@ -41,22 +44,23 @@ class Pulse:
 PULSE: ContextVar[Pulse | None] = ContextVar("pulse", default=None)
 
 
+def check_timeout(seconds: float) -> None:
+    if not (isinstance(seconds, Real) and seconds > 0):
+        raise ValueError(f"timeout is a positive number of seconds, not {seconds!r}")
+
+
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Inside, a `watched` call that takes longer raises Fatal.
+    """Inside, a `watched` call that takes longer, or calls `os._exit`, raises Fatal.
 
     Only the main thread gets signals, and only between bytecodes. The commands cover the rest from outside.
     """
-    if not (isinstance(seconds, Real) and seconds > 0):
-        raise ValueError(f"timeout is a positive number of seconds, not {seconds!r}")
-    pulse = PULSE.get() or Pulse()
+    check_timeout(seconds)
+    outer, main = PULSE.get(), threading.current_thread() is threading.main_thread()
+    pulse = outer or Pulse()
     token, pulse.timeout = PULSE.set(pulse), seconds
     # A timer that is already running, such as pytest-timeout's, is left in charge.
-    alarmed = (
-        hasattr(signal, "setitimer")
-        and threading.current_thread() is threading.main_thread()
-        and signal.getitimer(signal.ITIMER_REAL) == (0, 0)
-    )
+    alarmed = main and hasattr(signal, "setitimer") and signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
     def look(*_: object) -> None:
         if time.monotonic() > pulse.beats[1]:
@@ -66,12 +70,31 @@ def time_limit(seconds: float) -> Iterator[None]:
         handler = signal.signal(signal.SIGALRM, look)
         signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_TIMER), _TICK)
     try:
-        yield
+        with _exit_refused(pulse) if main and not outer else nullcontext():
+            yield
     finally:
         if alarmed:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, handler)
         PULSE.reset(token)
+
+
+@contextmanager
+def _exit_refused(pulse: Pulse) -> Iterator[None]:
+    """With nobody watching from outside, `os._exit(0)` would end a test run as if it had passed."""
+    leave, process = os._exit, os.getpid()
+
+    def refuse(status: int) -> NoReturn:
+        # Forked children and other threads, such as pytest-timeout's, have their own reasons to leave.
+        if os.getpid() != process or PULSE.get() is not pulse:
+            leave(status)
+        raise Fatal(f"It called os._exit({status}), which would end the process.", pulse.on)
+
+    os._exit = refuse
+    try:
+        yield
+    finally:
+        os._exit = leave
 
 
 @contextmanager
@@ -82,6 +105,7 @@ def watched(on: Any) -> Iterator[None]:
     if problem := pulse.fatal.get(int(pulse.beats[0])):
         raise Fatal(problem, on)
     pulse.on = on
+    NOTE.get()(on)
     with deadline(pulse.timeout):
         yield
 

@@ -25,6 +25,8 @@ from rlspec.auditing.black_box.training import Crash, Trainer, Trial
 from rlspec.checking.api import concluded
 from rlspec.checking.locating import label_of
 from rlspec.checking.report import Counterexample, Report, Verdict
+from rlspec.checking.watching import DEFAULT_TIMEOUT
+from rlspec.checking.witness import witnessed
 from rlspec.mdp import evaluate
 from rlspec.profiles import chosen_profile, chosen_seed
 from rlspec.reports.terminal import columns
@@ -47,6 +49,7 @@ def audit_black_box(
     raises: bool = True,
     seed: int | None = None,
     profile: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
     """Train on small MDPs, and compare the learned values with the exact ones.
 
@@ -55,6 +58,7 @@ def audit_black_box(
     kind    "q" or "dqn" for optimal action values [B,2]; "value", "a2c" or "ppo" for state values [B]
     steps   the first budget. It doubles until the values settle, up to `max_steps` (32 times as many)
     n_step  the agent's window, if that is more than 5 steps
+    timeout the seconds that a run may take for each 1,000 steps. A shorter run gets as long
     """
     __tracebackhide__ = True
     if kind not in _WITH_ACTIONS:
@@ -67,13 +71,15 @@ def audit_black_box(
     if n_step not in range(1, _LONGEST_WINDOW + 1):
         raise ValueError(f"n_step is a whole number from 1 to {_LONGEST_WINDOW}, not {n_step!r}")
     seed = chosen_seed(seed, chosen_profile(profile))
-    trainer = Trainer(train, _WITH_ACTIONS[kind], seed)
+    trainer = Trainer(train, _WITH_ACTIONS[kind], seed, timeout)
+    blank = Report(Verdict.UNCHECKED, kind, label_of(train), "black box", seed, 0)
+    window = max(int(n_step), USUAL_WINDOW)
     try:
-        found = _audit(trainer, max(int(n_step), USUAL_WINDOW), _WITH_ACTIONS[kind], int(steps), int(most))
+        with witnessed(blank, str):
+            found = _audit(trainer, window, _WITH_ACTIONS[kind], int(steps), int(most))
     except Crash as crash:
-        found = {"verdict": Verdict.CRASHED, "problem": str(crash), "cases": 0}
-    blank = Report(Verdict.UNCHECKED, kind, label_of(train), "black box", seed, len(trainer.trials))
-    return concluded(replace(blank, **found), raises)
+        found = {"verdict": Verdict.CRASHED, "problem": crash.problem, "notes": (crash.task,), "cases": 0}
+    return concluded(replace(blank, **{"cases": len(trainer.trials), **found}), raises)
 
 
 def _audit(trainer: Trainer, window: int, with_actions: bool, steps: int, most: int) -> dict[str, Any]:

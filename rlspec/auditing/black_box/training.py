@@ -10,15 +10,21 @@ import numpy as np
 from rlspec.auditing.black_box.probes import Probe, distance
 from rlspec.auditing.generators import seeded
 from rlspec.checking.locating import describe_exception, name_of
+from rlspec.checking.watching import Fatal, check_timeout, time_limit, watched
 from rlspec.mdp.environments import MDPEnv
 from rlspec.mdp.numbers import to_numpy
 from rlspec.spec.floats import NumpyArray
 
 _ARGUMENTS = ("env", "make_env", "gamma", "steps", "seed")
+# The timeout is for this many steps, since an honest run takes longer as its budget doubles.
+_TIMED_STEPS = 1000
 
 
 class Crash(Exception):
-    """The user's code raised, and the message describes where."""
+    """The user's code raised, hung or ended its process."""
+
+    def __init__(self, problem: str, task: str) -> None:
+        self.problem, self.task = problem, task
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,8 @@ class _LoggedEnv(MDPEnv):
 
 
 class Trainer:
-    def __init__(self, train: Callable[..., Any], with_actions: bool, seed: int) -> None:
+    def __init__(self, train: Callable[..., Any], with_actions: bool, seed: int, timeout: float) -> None:
+        check_timeout(timeout)
         if not callable(train):
             raise ValueError(f"train is a function of env, gamma, steps and seed, not {train!r:.60}")
         signature = inspect.signature(train)
@@ -72,7 +79,7 @@ class Trainer:
             raise ValueError(f"{name_of(train)} may take {', '.join(_ARGUMENTS)} by name: {error}") from None
         if not ({"gamma", "steps"} <= set(self._names) and {"env", "make_env"} & set(self._names)):
             raise ValueError(f"{name_of(train)} must take gamma, steps, and env or make_env")
-        self._train, self._with_actions, self._seed = train, with_actions, seed
+        self._train, self._with_actions, self._seed, self._timeout = train, with_actions, seed, timeout
         self.trials: list[Trial] = []
 
     def __call__(self, probe: Probe, steps: int) -> Trial:
@@ -88,11 +95,12 @@ class Trainer:
         given = dict(
             zip(_ARGUMENTS, (make_env(), make_env, float(probe.mdp.gamma), steps, seed), strict=True)
         )
-        with seeded(seed):
-            learned = _guarded(lambda: self._train(**{name: given[name] for name in self._names}))
+        task = f"It was on the {probe.name}, with gamma = {probe.mdp.gamma}, steps = {steps}, seed = {seed}."
+        with seeded(seed), time_limit(self._timeout * max(1, steps / _TIMED_STEPS)):
+            learned = _guarded(task, lambda: self._train(**{name: given[name] for name in self._names}))
             if not callable(learned):
                 raise ValueError(f"train returns a function from observations to values, not {learned!r:.60}")
-            values = to_numpy(_guarded(lambda: learned(np.eye(n_states, dtype=np.float32))))
+            values = to_numpy(_guarded(task, lambda: learned(np.eye(n_states, dtype=np.float32))))
         shapes = [(n_states, n_actions)] if self._with_actions else [(n_states,), (n_states, 1)]
         if values.shape not in shapes:
             raise ValueError(
@@ -103,8 +111,13 @@ class Trainer:
         return self.trials[-1]
 
 
-def _guarded(call: Callable[[], Any]) -> Any:
+def _guarded(task: str, call: Callable[[], Any]) -> Any:
     try:
-        return call()
-    except (Exception, SystemExit) as error:
-        raise Crash(describe_exception(error)) from error
+        with watched(task):
+            return call()
+    except Fatal as fatal:
+        raise Crash(fatal.problem, task) from None
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        raise Crash(describe_exception(error), task) from error

@@ -14,6 +14,7 @@ from rlspec.checking.api import concluded
 from rlspec.checking.locating import label_of, target_of
 from rlspec.checking.report import Counterexample, Report, Verdict
 from rlspec.checking.watching import DEFAULT_TIMEOUT, time_limit
+from rlspec.checking.witness import witnessed
 from rlspec.profiles import chosen_profile, chosen_seed
 
 # A program is worth about this many of an operator's cases.
@@ -47,16 +48,10 @@ def audit_buffer(
     examples = depth.random_cases // _CASES_A_PROGRAM
     plan = replace(plan, level=false_alarm / (len(ladder(plan)) + examples))
     tally = Tally()
-    with seeded(plan.seed), time_limit(timeout):
+    blank = Report(Verdict.PASSED, kind, label_of(make), _listed(options) or "buffer audit", plan.seed, 0)
+    with seeded(plan.seed), time_limit(timeout), witnessed(blank, "It was last in {}.".format):
         found = search(plan, examples, tally)
-        report = Report(
-            Verdict.PASSED,
-            kind,
-            label_of(make),
-            _listed(options) or "buffer audit",
-            plan.seed,
-            tally.programs,
-        )
+        report = replace(blank, cases=tally.programs)
         report = (
             _failed(report, plan, found, examples) if found else _survived(report, plan, tally, false_alarm)
         )
