@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from rlspec import reference
+from rlspec.checking import locating
 from rlspec.checking.isolation import in_isolation
-from rlspec.checking.locating import load
 from rlspec.spec import OPERATORS
 
 MODULE = """
@@ -149,10 +149,15 @@ def test_a_crash_on_a_fresh_seed_is_blamed_on_its_own_input(rlspec, tmp_path):
     )
 
 
+def load_with_no_patience(target):
+    locating.DEFAULT_TIMEOUT = 0
+    return locating.load(target, timeout=0)
+
+
 def test_an_import_that_hangs_is_cut_off(tmp_path):
     (tmp_path / "trains.py").write_text("while True: pass")
     with pytest.raises(ValueError, match=r"did not get as far as a call\. It did not return"):
-        in_isolation(partial(load, f"{tmp_path}/trains.py:f", timeout=0))
+        in_isolation(partial(load_with_no_patience, f"{tmp_path}/trains.py:f"))
 
 
 def test_a_file_in_a_package_that_parses_its_arguments(rlspec, tmp_path):

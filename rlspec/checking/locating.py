@@ -26,11 +26,14 @@ _MACHINERY = (
 
 
 def load(target: str, timeout: float = DEFAULT_TIMEOUT) -> Any:
-    """The object that "MODULE:NAME" or "FILE.py:NAME" points at. `timeout` holds in a process of its own."""
+    """The object that "MODULE:NAME" or "FILE.py:NAME" points at.
+
+    In a process of its own, the import may take the default timeout, or `timeout` if that is longer.
+    """
     where, _, name = target.rpartition(":")
     if not where or not name:
         raise ValueError(f"write MODULE:FUNCTION or FILE.py:FUNCTION, not {target!r}")
-    with deadline(timeout):
+    with deadline(max(timeout, DEFAULT_TIMEOUT)):
         module = load_module(where)
     try:
         return operator.attrgetter(name)(module)

@@ -87,7 +87,7 @@ def check(
 
 
 def _check(target: str, operator: str, declaration: dict[str, Any], timeout: float, **options: Any) -> Report:
-    declared = rlspec.declare(load(target, max(timeout, DEFAULT_TIMEOUT)), **declaration)
+    declared = rlspec.declare(load(target, timeout), **declaration)
     return rlspec.check(declared, operator, raises=False, target=target, timeout=timeout, **options)
 
 
@@ -144,7 +144,7 @@ def replay(
 def _replay(path: Path, target: str, imports: list[str], device: str | None, timeout: float) -> Report:
     for module in imports:
         load_module(module)
-    function = load(target, max(timeout, DEFAULT_TIMEOUT))
+    function = load(target, timeout)
     return rlspec.replay(path, function, raises=False, device=device, timeout=timeout)
 
 

@@ -46,19 +46,28 @@ def _logged(report: "Report") -> "Report":
     return report
 
 
-def conclude_all(arriving: Iterable["Report"], count: int | None, as_json: bool) -> NoReturn:
-    """A progress bar while `count` reports arrive; then each that did not pass in full, and a table."""
+def gathered(arriving: Iterable["Report"], count: int | None) -> list["Report"]:
+    """With a progress bar while `count` of them arrive."""
     from rich.console import Console
     from rich.progress import track
-
-    from rlspec.reports.terminal import summary
 
     console = Console(stderr=True)
     with quiet_stdout():
         shown = track(arriving, "Checking", count, console=console, transient=True)
-        reports = list(shown if console.is_terminal else map(_logged, arriving))
+        return list(shown if console.is_terminal else map(_logged, arriving))
+
+
+def print_all(reports: Sequence["Report"]) -> None:
+    """Each that did not pass in full, and then a table."""
+    from rlspec.reports.terminal import summary
+
+    typer.echo("\n\n".join([*(str(report) for report in reports if not report.ok), summary(reports)]))
+
+
+def conclude_all(arriving: Iterable["Report"], count: int | None, as_json: bool) -> NoReturn:
+    reports = gathered(arriving, count)
     if as_json:
         print_json([report.to_json() for report in reports])
     else:
-        typer.echo("\n\n".join([*(str(report) for report in reports if not report.ok), summary(reports)]))
+        print_all(reports)
     exit_for(reports)

@@ -2,15 +2,18 @@
 
 import json
 import random
+import time
 from fractions import Fraction
 from functools import partial
 from itertools import combinations
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import rlspec
 from rlspec.auditing.black_box.probes import SEPARATION, TOLERANCE, distance, probes, suspects
+from rlspec.cli import app
 
 audit = partial(rlspec.audit_black_box, raises=False, steps=600)
 
@@ -211,6 +214,53 @@ def test_an_exception_is_a_crash():
     report = audit(lambda env, gamma, steps: 1 / 0, "q")
     assert report.verdict == "crashed"
     assert "ZeroDivisionError" in report.problem
+    assert "on the corridor" in str(report)
+
+
+def test_a_hang_names_its_task():
+    def ignores_time_outs(env, gamma, steps):
+        env.reset()
+        while not env.step(0)[2]:
+            pass
+        return q_learner()(env, gamma, steps)
+
+    report = audit(ignores_time_outs, "q", timeout=0.5)
+    assert (report.verdict, report.problem) == ("crashed", "It did not return within 0.5 s, the timeout.")
+    assert "on the loop, with gamma = 1/2, steps = 600" in str(report)
+
+
+def test_the_learned_function_is_timed_too_and_a_longer_run_gets_longer():
+    report = audit(
+        lambda env, gamma, steps: lambda observations: time.sleep(60), "q", steps=4000, timeout=0.025
+    )
+    assert "within 0.1 s" in report.problem
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("time.sleep(60)", "within 0.2 s"),
+        ("ctypes.string_at(0)", "by SIGSEGV"),
+        pytest.param("sum(range(10**14))", "killed", marks=pytest.mark.slow),
+    ],
+)
+def test_the_command_outlives_the_agent(body, words, tmp_path):
+    path = tmp_path / "agent.py"
+    path.write_text(f"import ctypes, time\ndef train(env, gamma, steps):\n    {body}\n")
+    options = ["--black-box", "--timeout", "0.2", "--follows", "steps=50"]
+    result = CliRunner().invoke(app, ["audit", f"{path}:train", "q", *options])
+    assert result.exit_code == 1
+    assert words in result.stdout
+    assert "on the corridor, with gamma = 4/5, steps = 50" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["sb3"], "is for FILE:FUNCTION"), (["agent.py:train", "q", "--follows", "double=True"], "not double")],
+)
+def test_the_command_refuses_what_a_black_box_does_not_take(words, message):
+    with pytest.raises(ValueError, match=message):
+        CliRunner().invoke(app, ["audit", *words, "--black-box"], catch_exceptions=False)
 
 
 @pytest.mark.parametrize(
@@ -221,6 +271,7 @@ def test_an_exception_is_a_crash():
         (q_learner(), "q", {"steps": 0}, "steps must be"),
         (q_learner(), "q", {"max_steps": 700}, "max_steps must be"),
         (q_learner(), "q", {"n_step": 0}, "n_step is"),
+        (q_learner(), "q", {"timeout": "1"}, "timeout is"),
         (None, "q", {}, "train is a function"),
         (lambda env, steps: None, "q", {}, "must take gamma"),
         (lambda env, gamma, steps, rate: None, "q", {}, "rate"),
