@@ -1,7 +1,5 @@
 """LQL against 1-step and n-step TD on off-policy data, as the horizon grows, against exact values.
 
-    python examples/lql_horizon.py [--quick] [--out lql_horizon.png]
-
 The MDP is a corridor of H states that pays 1 for leaving by the far end, with gamma = 1 - 1/H. One action
 steps forward and the other back. In the stochastic corridor a step goes the other way with probability 1/5.
 The log comes from a policy that picks forward with probability 3/4.
@@ -17,7 +15,7 @@ from itertools import product
 
 import numpy as np
 import torch
-from experiment_tools import arguments, interval
+from experiment_tools import arguments, interval, save, shown
 from matplotlib.figure import Figure
 
 import rlspec
@@ -125,43 +123,40 @@ def tuned(arm, mdp, tuning, testing):
 
 
 def study(effort):
-    """By (kind of MDP, measure, arm, horizon): the picked setting, the mean and its 95% half-width."""
+    """By (kind of MDP, measure, arm, horizon): the picked setting, and each seed's score under it."""
     results = {}
     for (kind, slip), horizon in product(SLIPS.items(), effort.horizons):
         groups = range(1000, 1000 + effort.tuning_seeds), range(effort.seeds)
         mdp, data = corridor(horizon, slip), [windows(horizon, slip, x, effort.updates) for x in groups]
         for arm in ARMS:
-            for measure, (pick, found) in tuned(arm, mdp, *data).items():
-                results[kind, measure, arm, horizon] = pick, *interval(found)
+            for measure, found in tuned(arm, mdp, *data).items():
+                results[kind, measure, arm, horizon] = found
     return results
 
 
 def draw(results, horizons, path):
-    figure = Figure(figsize=(7.5, 5), dpi=90, layout="constrained")
+    figure = Figure(figsize=(8.4, 5.8), layout="constrained")
     grid = figure.subplots(2, 2, sharex=True, sharey="row")
     for (row, measure), (column, kind) in product(enumerate(MEASURES), enumerate(SLIPS)):
         axes = grid[row, column]
         for arm, marker in zip(ARMS, "osD", strict=True):
-            means, halves = np.array([results[kind, measure, arm, h][1:] for h in horizons]).T
+            means, halves = interval([results[kind, measure, arm, h][1] for h in horizons])
             axes.errorbar(horizons, means, halves, marker=marker, markersize=4, capsize=3, label=arm)
         axes.set_xscale("log", base=2)
         axes.set_xticks(horizons, map(str, horizons))
         axes.set(title=kind if row == 0 else "", xlabel="horizon H", ylabel=f"{measure} / mean V*")
         axes.label_outer()
-        axes.grid(alpha=0.3)
-    grid[0, 0].legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
+    save(figure, path)
 
 
 def main():
     options = arguments(__doc__, "lql_horizon.png")
     effort = QUICK if options.quick else FULL
     results = study(effort)
-    print("Mean +/- 95% interval (step size, n or hinge weight)")
+    print("Mean ± 95% interval (step size, n or hinge weight)")
     for kind, measure, horizon in product(SLIPS, MEASURES, effort.horizons):
         cells = ((arm, *results[kind, measure, arm, horizon]) for arm in ARMS)
-        text = (f"{arm} {mean:.3f} +/- {half:.3f} ({x[0]:.3g}, {x[1]:g})" for arm, x, mean, half in cells)
+        text = (f"{arm} {shown(found)} ({rate:.3g}, {setting:g})" for arm, (rate, setting), found in cells)
         print(f"{kind}, {measure}, H = {horizon}: {'; '.join(text)}")
     draw(results, effort.horizons, options.out)
 
