@@ -38,12 +38,13 @@ class NormalisedCritics(nn.Module):
     ) -> None:
         super().__init__()
         self.critics = 2
-        self.first, *inner = (
-            _Layer(self.critics, size, width, batch_norm, weight_norm)
-            for size in [inputs] + [width] * 2 * blocks
-        )
+
+        def layer(size: int) -> _Layer:
+            return _Layer(self.critics, size, width, batch_norm, weight_norm)
+
+        self.first = layer(inputs)
         self.blocks = nn.ModuleList(
-            nn.Sequential(inner[i], nn.ReLU(), inner[i + 1]) for i in range(0, len(inner), 2)
+            nn.Sequential(layer(width), nn.ReLU(), layer(width)) for _ in range(blocks)
         )
         self.last = _Layer(self.critics, width, atoms, batch_norm=False, weight_norm=False)
 
