@@ -42,8 +42,9 @@ def test_ddpg_fits_its_critic_climbs_it_and_then_moves_both_targets():
     assert_same(agent.actor_target, old_actor)
 
 
-def test_td3_smooths_its_target_takes_the_lesser_critic_and_delays_the_actor_and_targets():
-    agent = filled("td3", tau=0.3, target_noise=1.5, noise_clip=1.1, policy_delay=3)
+@pytest.mark.parametrize("delay", [2, 3])
+def test_td3_smooths_its_target_takes_the_lesser_critic_and_delays_the_actor_and_targets(delay):
+    agent = filled("td3", tau=0.3, target_noise=1.5, noise_clip=1.1, policy_delay=delay)
     draws, critics, actor = Draws(agent), plain(agent.critics), plain(agent.actor)
     old_critics, old_actor = deepcopy((critics, actor))
     fit, climb = Adam(critics.parameters(), 0.05), Adam(actor.parameters(), 0.05)
@@ -52,7 +53,7 @@ def test_td3_smooths_its_target_takes_the_lesser_critic_and_delays_the_actor_and
         a2 = (old_actor(s2).tanh() + (1.5 * draws.normal(6, 2)).clamp(-1.1, 1.1)).clamp(-1, 1)
         y = r + 0.8 * ~terminated * torch.minimum(*q_values(old_critics, s2, a2).detach())
         expected = {"critic_loss": descend(fit, (q_values(critics, s, a) - y).square().mean())}
-        if update in (3, 6):
+        if update % delay == 0:
             expected["actor_loss"] = descend(climb, -q_values(critics, s, actor(s).tanh())[0].mean())
             polyak(old_critics, critics, 0.3)
             polyak(old_actor, actor, 0.3)

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import rlspec
-from rlspec import impl
 from rlspec.impl.agents import collect_dataset, make_agent, train
 from rlspec.impl.agents.networks import Ensemble
 from rlspec.training.exact import scorer
@@ -98,16 +97,6 @@ def test_lql_settles_above_q_star_when_rewards_are_random():
     )
     settle(agent, dataset=dataset, offline_updates=250)
     assert agent.values(np.ones((1, 1), np.float32)) == pytest.approx(4 / 7, abs=0.04)
-
-
-def test_best_of_n_values_the_candidate_that_the_operator_picks():
-    agent = make_agent("lql", LQREnv(), actor="best-of-n", hidden=(8,))
-    for parameter in agent.critics_target.target.parameters():
-        parameter.add_(agent.noise(*parameter.shape))
-    states, candidates = agent.noise(32, 2), agent.noise(32, 5, 1)
-    q, q_target = (agent.q_of_candidates(states, candidates, target=x).movedim(0, 1) for x in (False, True))
-    chosen = agent.q(states, agent.best(states, candidates), target=True).mean(0)
-    torch.testing.assert_close(chosen, impl.best_of_n(q, q_target))
 
 
 @pytest.mark.slow

@@ -7,9 +7,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.optim import Adam
 
+from rlspec import impl
 from rlspec.impl.agents import collect_dataset, make_agent
 from tests.agents.textbook import (
     Draws,
@@ -94,9 +96,12 @@ def test_the_gaussian_actor_climbs_the_critics_mean_and_its_entropy_stays_out_of
 
 @pytest.mark.parametrize("bound", [-1, 1])
 def test_a_logged_action_on_a_bound_is_cloned_as_if_just_inside_it(bound):
+    env = Noise()
+    env.action_space = Box(-1, 1, (3,))
+
     def actor_loss(action):
-        agent = make_agent("lql", Noise(), hidden=(2,), batch_size=1, capacity=4, bc_weight=1)
-        agent.remember(collect_dataset(Noise(), 4, lambda _: np.full((1, 2), action)))
+        agent = make_agent("lql", env, hidden=(2,), batch_size=1, capacity=4, bc_weight=1)
+        agent.remember(collect_dataset(env, 4, lambda _: np.full((1, 3), action)))
         return agent.update()["actor_loss"]
 
     assert actor_loss(0.9999 * bound) != close(actor_loss(bound)) == actor_loss(0.99999 * bound)
@@ -135,6 +140,16 @@ def test_best_of_n_backs_up_the_best_draw_of_a_flow_that_is_matched_to_the_logge
         assert agent.update() == close({"critic_loss": critic_loss, "flow_loss": flow_loss})
     assert_same(agent.critics, critics)
     assert_same(agent.networks["flow"], flow)
+
+
+def test_best_of_n_values_the_candidate_that_the_operator_picks():
+    agent = filled("lql", **BEST_OF_N)
+    for parameter in agent.critics_target.target.parameters():
+        parameter.add_(agent.noise(*parameter.shape))
+    states, candidates = agent.noise(32, 3), agent.noise(32, 5, 2)
+    q, q_target = (agent.q_of_candidates(states, candidates, target=x).movedim(0, 1) for x in (False, True))
+    chosen = agent.q(states, agent.best(states, candidates), target=True).mean(0)
+    torch.testing.assert_close(chosen, impl.best_of_n(q, q_target))
 
 
 def test_best_of_n_explores_with_fresh_draws_and_is_evaluated_on_one_fixed_set():

@@ -16,8 +16,6 @@ from rlspec.impl.agents import make_agent, train
 from rlspec.impl.agents.collector import Collector
 from tests.agents.textbook import RATES, Noise, assert_same, close, descend, observations, plain
 
-both_kinds_of_action = pytest.mark.parametrize("discrete", [True, False])
-
 
 class Policy(nn.Module):
     """A plain copy of the agent's policy, from states to a torch distribution."""
@@ -148,6 +146,15 @@ def test_ppo_with_a_penalty_charges_for_the_divergence_and_adapts_the_price(disc
     assert_same_networks(agent, policy, value)
 
 
+def test_a_batch_as_large_as_the_rollout_is_the_rollout_unshuffled():
+    def weights(batch_size):
+        agent, collector, *_ = started("ppo", True, epochs=1, batch_size=batch_size)
+        train(agent, collector.envs, 20)
+        return agent.networks.state_dict()
+
+    torch.testing.assert_close(weights(10), weights(1000))
+
+
 @pytest.mark.parametrize(("bound", "target_kl"), [(2.0**-20, 1e9), (2.0**20, 1e-12)])
 def test_the_price_of_divergence_stays_within_bounds(bound, target_kl):
     agent, collector, *_ = started("ppo-penalty", True, kl_weight=bound, target_kl=target_kl, epochs=1)
@@ -203,6 +210,16 @@ def test_trpo_shrinks_a_natural_gradient_step_until_it_gains_within_the_bound(
     assert_same_networks(agent, policy, value)
 
 
+def test_trpo_tries_no_step_after_the_one_that_it_takes():
+    def passes(backtracks):
+        (agent, collector, *_), calls = started("trpo", True, backtracks=backtracks, cg_iterations=2), []
+        agent.policy.register_forward_hook(lambda *_: calls.append(1))
+        assert train(agent, collector.envs, 10).metrics["kl"] > 1e-3
+        return len(calls)
+
+    assert passes(10) == passes(5)
+
+
 def test_trpo_stays_where_it_is_when_no_action_has_an_advantage():
     env = Noise()
     agent = make_agent("trpo", env, hidden=(2,), rollout_steps=1, value_epochs=1)
@@ -215,7 +232,7 @@ def test_a_discrete_policy_draws_from_its_softmax_and_is_evaluated_at_its_mode()
     (agent, _, policy, _), s = started("ppo", True), observations(3)
     probabilities = policy(torch.tensor(s)).probs.detach().numpy()
     drawn = agent.act(np.tile(s, (4000, 1))).reshape(4000, 3)
-    assert agent.probabilities(s) == close(probabilities)
+    assert agent.probabilities(s[None])[0] == close(probabilities)
     assert np.eye(4)[drawn].mean(0) == pytest.approx(probabilities, abs=0.03)
     assert agent.greedy(s).tolist() == probabilities.argmax(1).tolist()
 
@@ -229,11 +246,16 @@ def test_a_gaussian_policy_draws_without_clipping_and_is_evaluated_at_its_mean()
     assert agent.values(s) == close(value(torch.tensor(s))[:, 0])
 
 
-@both_kinds_of_action
+@pytest.mark.parametrize("discrete", [True, False])
 def test_last_layers_start_orthogonal_with_a_policy_that_hardly_depends_on_the_state(discrete):
     agent = make_agent("ppo", Noise(discrete), hidden=(6,))
     for network, gain in ((agent.policy, 0.01), (agent.value, 1)):
         assert torch.linalg.svdvals(network.layers[-1].weight.detach()).numpy() == close(gain)
+
+
+def test_the_activation_can_be_relu():
+    agent, s = make_agent("ppo", Noise(), hidden=(6,), activation="relu"), observations(5)
+    assert agent.values(s) == close(plain(agent.value, nn.ReLU)(torch.tensor(s))[:, 0])
 
 
 def test_a_rollout_is_learned_from_only_once():

@@ -77,15 +77,17 @@ def test_a_support_must_have_a_width(v_min):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [*SMALL.items(), ("lql", TINY | {"actor": "best-of-n", "flow_steps": 1})]
+    ("name", "variant"),
+    [*((name, {}) for name in SMALL), ("lql", {"actor": "best-of-n"})],
 )
-def test_training_depends_on_the_seed_and_not_on_torchs_global_generator_or_default_device(name, settings):
+def test_training_depends_on_the_seed_and_not_on_torchs_global_generator_or_default_device(name, variant):
+    settings = SMALL[name] | variant | ({"learning_starts": 24} if "capacity" in SMALL[name] else {})
+
     def weights(default_device):
         envs = [Noise(), Noise()]
-        agent = make_agent(
-            name, envs, **settings | ({"learning_starts": 24} if "capacity" in settings else {})
-        )
+        networks = make_agent(name, envs, **settings).networks
         with torch.device(default_device):
+            agent = make_agent(name, envs, networks=networks, **settings)
             train(agent, envs, 32 if name == "qdhuac" else 24)
         return agent.networks.state_dict()
 

@@ -130,6 +130,13 @@ def test_the_settings_choose_the_archive(settings, archive):
     torch.testing.assert_close(dict(agent.repertoire.state_dict()), expected.elites())
 
 
+def test_the_seed_decides_which_elites_of_a_grid_become_parents():
+    (first, envs), (second, _) = sprinter(archive="grid"), sprinter(archive="grid")
+    for agent in (first, second):
+        train(agent, envs, 24)
+    torch.testing.assert_close(first.archive.elites(), second.archive.elites(), rtol=0, atol=0)
+
+
 def test_a_time_out_ends_an_episode_as_a_termination_does():
     env = Noise()
     agent = make_agent("qdhuac", env, **SMALL)
@@ -140,12 +147,13 @@ def test_a_time_out_ends_an_episode_as_a_termination_does():
 @pytest.mark.parametrize("envs", [1, 3])
 def test_a_loaded_agent_tries_its_elites_again_and_loses_none_meanwhile(envs, tmp_path):
     agent, envs = sprinter(envs, descriptor=SprintEnv.descriptor)
-    train(agent, envs, 12)
+    train(agent, envs, 18)
     save_agent(tmp_path / "agent.npz", agent)
     loaded, saved = load_agent(tmp_path / "agent.npz", envs), agent.repertoire.solutions
-    train(loaded, envs, 6)
-    assert len(loaded.archive) == 3
-    torch.testing.assert_close(loaded.repertoire.state_dict(), agent.repertoire.state_dict())
+    for tried in (3, 6):
+        train(loaded, envs, 6)
+        assert len(loaded.archive) == tried
+        torch.testing.assert_close(loaded.networks["repertoire"].state_dict(), agent.repertoire.state_dict())
     train(loaded, envs, 6)
     assert_newest(loaded, saved)
-    assert loaded.repertoire.descriptors.shape == (6, 2)
+    assert loaded.repertoire.descriptors.shape == (9, 2)

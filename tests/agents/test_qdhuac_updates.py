@@ -53,7 +53,7 @@ def after(episodes, ending="terminated", **settings):
     for rewards in episodes:
         for left, reward in enumerate(rewards, 1 - len(rewards)):
             state = np.ones((1, 3), np.float32)
-            step = {"observations": state, "actions": agent.act(state), "next_observations": state}
+            step = {"observations": state, "actions": state[:, :2] / 2, "next_observations": state}
             flags = {name: np.array([name == ending and not left]) for name in ("terminated", "truncated")}
             agent.observe(step | flags | {"rewards": np.array([reward], np.float32)})
     return agent
