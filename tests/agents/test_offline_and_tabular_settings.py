@@ -77,7 +77,7 @@ def test_observations_may_have_several_leading_axes(name):
     agent, states = small(name), np.eye(2, dtype=np.float32)[[0, 1, 1, 1, 0, 1]]
     for method in (agent.greedy, agent.values):
         flat = method(states)
-        assert method(states.reshape(3, 2, 2)) == pytest.approx(flat.reshape(3, 2, *flat.shape[1:]), abs=1e-5)
+        assert method(states.reshape(2, 3, 2)) == pytest.approx(flat.reshape(2, 3, *flat.shape[1:]), abs=1e-5)
 
 
 @pytest.mark.parametrize(("name", "called"), [("seen", "Seen"), ("awr", "AWR")])
