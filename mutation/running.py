@@ -241,12 +241,17 @@ class Warm(Session):
 
     def swap(self, file, source, function):
         """Change the function in place, so that every reference to it sees the mutant."""
-        code = compile(source, file, "exec", dont_inherit=True)
-        for name in function.split("."):
-            code = next(x for x in code.co_consts[::-1] if inspect.iscode(x) and x.co_name == name)
         # Overloads share the name, and come first.
         named = [x for x in self.live if (x.__code__.co_filename, x.__code__.co_qualname) == (file, function)]
         target = max(named, key=lambda x: x.__code__.co_firstlineno)
+        tree = ast.parse(source)
+        if target.__closure__:
+            # The new code must take the cell that `super()` reads, even if the mutant drops that call.
+            for node in [x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)]:
+                node.body += ast.parse("if False: __class__").body
+        code = compile(tree, file, "exec", dont_inherit=True)
+        for name in function.split("."):
+            code = next(x for x in code.co_consts[::-1] if inspect.iscode(x) and x.co_name == name)
         target.__code__ = code
         signature = ast.unparse(swappable(source)[function].args)
         scope = {}
