@@ -210,8 +210,8 @@ def test_the_buffer_grows_to_hold_a_dataset_and_never_shrinks():
     agent, sizes = replaying(env := Counting(), capacity=4), []
     for rows in (1, 4, 9, 6, 9):
         train(agent, dataset=collect_dataset(env, rows))
-        sizes.append(len(agent.buffer))
-    assert sizes == [1, 4, 9, 9, 9]
+        sizes.append((len(agent.buffer), agent.buffer.added))
+    assert sizes == [(1, 1), (4, 5), (9, 9), (9, 15), (9, 24)]
 
 
 def test_a_dataset_is_refused_beside_several_environments():

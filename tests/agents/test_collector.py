@@ -44,7 +44,7 @@ def test_each_environment_has_its_own_episodes():
     steps = [collector.step(np.array([0, 1])) for _ in range(4)]
     assert collector.returns == [2, 3, 2]
     assert collector.infos == ({"left": 0}, {"left": 2})
-    assert steps[0]["actions"].tolist() == [0, 1]
+    assert (steps[0]["actions"].tolist(), steps[0]["rewards"].tolist()) == ([0, 1], [1, 1])
     assert [steps[0][name].dtype for name in ("rewards", "terminated", "truncated")] == [
         np.float32,
         bool,
@@ -58,6 +58,11 @@ def test_an_environment_gets_a_python_integer_or_an_array():
     Collector(continuous, 0).step(np.array([[0, 1]]))
     assert type(discrete.taken[0]) is int
     assert continuous.taken[0].tolist() == [15, 20]
+
+
+def test_each_environment_needs_an_action():
+    with pytest.raises(ValueError, match="shorter"):
+        Collector([Counting(), Counting()], 0).step(np.array([1]))
 
 
 def test_no_two_environments_or_neighbouring_seeds_share_a_start():

@@ -71,8 +71,13 @@ def test_updates_are_the_papers(double, huber, max_grad_norm, period):
         assert_same(agent.q_target, target)
 
 
+def test_its_one_network_can_be_replaced():
+    q = nn.Linear(3, 4)
+    assert dict(dqn(networks={"q": q}).networks) == {"q": q}
+
+
 def test_it_is_greedy_in_its_action_values():
-    agent, states = dqn(), observations(20)
+    agent, states = dqn(), observations(20).reshape(2, 10, 3)
     values, actions = plain(agent.q)(torch.from_numpy(states)).max(-1)
     assert agent.values(states) == close(values)
     assert agent.greedy(states).tolist() == actions.tolist()

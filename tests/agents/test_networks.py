@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch.distributions import Normal
 
 from rlspec.impl.agents.networks import (
     MLP,
+    Activation,
     DeterministicActor,
     Ensemble,
     GaussianActor,
@@ -45,6 +47,10 @@ def test_an_mlp_is_linear_layers_with_an_activation_between(hidden, options, act
     network, x = MLP(3, hidden, 2, **options), torch.randn(4, 5, 3)
     assert [layer.out_features for layer in network.layers] == [*hidden, 2]
     assert_computes(network, x, plain(network, activation)(x))
+
+
+def test_a_setting_may_name_either_activation():
+    assert get_args(Activation) == ("relu", "tanh")
 
 
 def test_a_deterministic_actor_ends_in_tanh():

@@ -23,7 +23,7 @@ def rainbow(**settings):
 
 
 def distributions(network, states, draws=None):
-    """[B, A, N] from the network's weights, under factorised noise (Fortunato et al. 2018) if it can draw."""
+    """[..., A, N] from the weights, under factorised noise (Fortunato et al. 2018) if it can draw."""
 
     def noisy(layer, x):
         noises = [draws.normal(size) if draws else torch.zeros(size) for size in layer.weight.T.shape]
@@ -33,8 +33,8 @@ def distributions(network, states, draws=None):
 
     features = network.torso[0](states).relu()
     value, advantage = (noisy(x[2], noisy(x[0], features).relu()) for x in (network.value, network.advantage))
-    advantage = advantage.view(len(states), 4, 5)
-    return (value[:, None] + advantage - advantage.mean(1, keepdim=True)).softmax(-1)
+    advantage = advantage.unflatten(-1, (4, 5))
+    return (value[..., None, :] + advantage - advantage.mean(-2, keepdim=True)).softmax(-1)
 
 
 def two_steps_from(row):
@@ -101,7 +101,7 @@ def test_updates_are_the_papers():
 
 
 def test_it_explores_under_fresh_noise_and_evaluates_under_none():
-    agent, states = rainbow(noise=2), observations(20)
+    agent, states = rainbow(noise=2), observations(20).reshape(2, 10, 3)
     draws = Draws(agent)
     for _ in range(2):
         noisy = distributions(agent.q, torch.from_numpy(states), draws) @ ATOMS

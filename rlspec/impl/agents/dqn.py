@@ -106,4 +106,4 @@ class DQN(ReplayAgent[DQNConfig]):
         else:
             targets = impl.dqn_target(rewards, next_q, terminated, config.gamma)
         columns = batch["observations"], batch["actions"], targets
-        return list(zip(*(x.chunk(count) for x in columns), strict=True)) if count > 1 else [columns]
+        return list(zip(*(x.chunk(count) for x in columns), strict=True))
