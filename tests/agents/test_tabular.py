@@ -225,3 +225,15 @@ def test_a_reward_of_nan_stops_training(name):
     env = gym.wrappers.TransformReward(WORLD.to_gymnasium(), lambda _: math.nan)
     with pytest.raises(ValueError, match="reward of nan"):
         train(make_agent(name, env), env, 5)
+
+
+def test_a_loaded_storm_ac_goes_on_with_its_schedule(tmp_path):
+    env = CORRIDOR.to_gymnasium(time_limit=3)
+    agent = make_agent("storm-ac", env, buffer=False, **STORM)
+    train(agent, env, 9)
+    save_agent(tmp_path / "agent.npz", agent)
+    loaded, step = load_agent(tmp_path / "agent.npz", env), Collector(env, 0).step(np.array([0]))
+    for each in (agent, loaded):
+        each.observe(step)
+        each.update()
+    torch.testing.assert_close(loaded.state, agent.state, rtol=0, atol=0)

@@ -12,7 +12,7 @@ from rlspec.impl.agents.base import Metrics
 from rlspec.impl.agents.config import Config, Positive, Unit, Weight
 from rlspec.impl.agents.optimiser import finite
 from rlspec.impl.agents.spaces import Array
-from rlspec.impl.agents.tabular import Samples, StepwiseAgent
+from rlspec.impl.agents.tabular import Samples, StepwiseAgent, Tables
 
 
 class StormConfig(Config):
@@ -70,7 +70,8 @@ class StormAC(StepwiseAgent[StormConfig]):
         self.buffer = impl.RecentBuffer(
             self.config.fraction, device=self.device, dtype=torch.float64, seed=self.new_seed()
         )
-        self._updates = 0
+        # Saved with the tables, so that a loaded agent goes on with the step sizes it had reached.
+        self._updates = self.network("clock", lambda: Tables(updates=torch.tensor(0))).get_buffer("updates")
 
     def probabilities(self, observations: Array) -> Array:
         return self.state["policy"][self.states(observations)].cpu().numpy()
@@ -93,6 +94,7 @@ class StormAC(StepwiseAgent[StormConfig]):
             self.buffer.add(**fresh)
             replayed = self.buffer.sample(1)
         tables = {name: table[None] for name, table in self.state.items()}
-        storm_update(tables, fresh, replayed, self.config.gamma, self.config.schedule(self._updates, 1)[0])
+        rates = self.config.schedule(int(self._updates), 1)[0]
+        storm_update(tables, fresh, replayed, self.config.gamma, rates)
         self._updates += 1
         return {"estimate_norm": finite("critic's estimate", self.state["estimate"].norm())}
