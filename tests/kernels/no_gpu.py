@@ -15,6 +15,28 @@ INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 natively = pytest.mark.skipif(INTERPRETING, reason="needs Triton's compiler")
 
 
+def _patch_each_module_once_a_launch():
+    """The interpreter patches all of `tl` anew at each call of a device function: most of its time."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    patch, patched = interpreter._patch_lang, set()
+
+    def once(function):
+        if tl.core.is_builtin(tl.load):
+            patched.clear()
+        if function.__module__ in patched:
+            return None
+        patched.add(function.__module__)
+        return patch(function)
+
+    interpreter._patch_lang = once
+
+
+if INTERPRETING:
+    _patch_each_module_once_a_launch()
+
+
 def assert_pass_interpreted(tests):
     triton = pytest.importorskip("triton")
     if Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.4"):
