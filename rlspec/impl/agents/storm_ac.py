@@ -71,7 +71,7 @@ class StormAC(StepwiseAgent[StormConfig]):
             self.config.fraction, device=self.device, dtype=torch.float64, seed=self.new_seed()
         )
         # Saved with the tables, so that a loaded agent goes on with the step sizes it had reached.
-        self._updates = self.network("clock", lambda: Tables(updates=torch.tensor(0))).get_buffer("updates")
+        self._updates = self.network("clock", lambda: Tables(updates=self.tensor(0))).get_buffer("updates")
 
     def probabilities(self, observations: Array) -> Array:
         return self.state["policy"][self.states(observations)].cpu().numpy()
