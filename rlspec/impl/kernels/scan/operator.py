@@ -114,13 +114,8 @@ def _backward(ctx: Any, cotangents: list[Tensor]) -> tuple[Tensor | None, ...]:
         views = [None if array is None else array.view_as(array) for array in arrays]
         arguments: list[Any] = [ctx.kind, *views, *ctx.numbers]
         outputs = plain.evaluate(Scan(*arguments), _solve)
-    found = torch.autograd.grad(
-        outputs,
-        [arguments[place] for place in wanted],
-        cotangents,
-        create_graph=torch.is_grad_enabled(),
-        materialize_grads=True,
-    )
+    inputs = [arguments[place] for place in wanted]
+    found = torch.autograd.grad(outputs, inputs, cotangents, create_graph=torch.is_grad_enabled())
     for place, gradient in zip(wanted, found, strict=True):
         gradients[place] = gradient
     return tuple(gradients)
