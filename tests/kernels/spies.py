@@ -13,6 +13,12 @@ def spy(monkeypatch, owner, name):
     return mock
 
 
+def pretend_compiling(monkeypatch, changed):
+    """As under torch.compile, when it has seen the number `changed` take another value."""
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    monkeypatch.setattr("torch.fx.experimental.symbolic_shapes.has_static_value", lambda x: x != changed)
+
+
 def operators_in(call):
     """The names of the operators that reach torch's dispatcher, which a profiler does not itself attract."""
     with torch.autograd.profiler.profile() as profile:

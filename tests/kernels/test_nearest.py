@@ -76,20 +76,21 @@ def test_points_are_sorted_unless_there_are_under_32_queries(monkeypatch):
 
 
 def test_the_tree_measures_in_float64_whatever_it_is_given():
-    # In float32 the two squared distances are both 1.
-    points, query = np.array([[1, 2**-13], [1, 0]], np.float32), np.zeros((1, 2), np.float32)
+    # Even in float32 the two squared distances would both be 1.
+    points, query = np.array([[1, 2**-13], [1, 0]], np.float16), np.zeros((1, 2), np.float16)
     assert cpu.Tree(points).closest(query).tolist() == [1]
 
 
-def test_the_operators_read_lazily_negated_arrays_and_keep_the_dtype_of_the_points():
-    fitness, points = (torch._neg_view(-x) for x in population(9, 2))
+def test_the_operators_read_arrays_that_have_gradients_and_keep_the_dtype_of_the_points():
+    fitness, points = (x.requires_grad_() for x in population(9, 2))
     assert kernels_in(lambda: (operator.novelty(fitness, points, 2), operator.closest(points, points))) == [
         "novelty",
         "closest",
     ]
     assert operator.closest(points, points).tolist() == list(range(9))
     torch.testing.assert_close(
-        operator.novelty(fitness, points.float(), 2), plain.novelty(fitness, points.float(), 2)
+        operator.novelty(fitness, points.float(), 2),
+        plain.novelty(fitness.detach(), points.detach().float(), 2),
     )
 
 

@@ -15,6 +15,7 @@ from rlspec.impl.kernels.scan.layout import Scan
 from rlspec.impl.kernels.solve import operator as solve
 from rlspec.impl.kernels.tabular import operator as tabular
 from tests.kernels.rowwise_cases import KERNELS, LAYOUTS, LOSSES, inputs, operator_numbers
+from tests.kernels.spies import operators_in
 
 WALK = ["edges", "rewards", "start", "keys", "states"]
 # An operator can be defined only once in a process.
@@ -109,6 +110,8 @@ def assert_foresees(operator, *arguments):
 
     on_meta = tree_map_only(torch.Tensor, lambda x: x.to("meta"), arguments)
     assert described(registered(operator)(*on_meta)) == described(registered(operator)(*arguments))
+    # Tracing is to cost an allocation, and not a pass through the plain form.
+    assert "aten::where" not in operators_in(lambda: registered(operator)(*on_meta))
 
 
 def test_shapes_of_neighbours_are_known_without_data():

@@ -19,7 +19,7 @@ from tests.kernels.rowwise_cases import (
     operator_numbers,
     results,
 )
-from tests.kernels.spies import kernels_in, spy
+from tests.kernels.spies import kernels_in, pretend_compiling, spy
 
 every_operator = pytest.mark.parametrize("name", KERNELS)
 QUANTILE = KERNELS["quantile_huber_loss"]
@@ -74,19 +74,14 @@ def test_a_gradient_is_found_only_if_it_can_be_asked_for(name, needed, enabled, 
 
 
 @pytest.mark.parametrize("name", ["categorical_projection", "quantile_huber_loss"])
-def test_a_graph_takes_the_twin_once_a_number_changes(name):
-    targets = []
-
-    def backend(graph, _):
-        targets.append([str(x.target) for x in graph.graph.nodes if str(x.target).startswith("rlspec.")])
-        return graph
-
-    torch.compiler.reset()
-    traced, own = torch.compile(getattr(impl, name), fullgraph=True, backend=backend), KERNELS[name].name
-    for number in (0.9, 0.8):
-        case = inputs(name, (2, 3), number=number)
-        assert_matches_plain(name, *case, results(name, *case, traced))
-    assert (targets[0], targets[-1]) == ([f"rlspec.{own}.default"], [f"rlspec.{own}_annealed.default"])
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_graph_takes_the_twin_once_a_number_changes(name, changed, monkeypatch):
+    (arrays, numbers), found = inputs(name, (2, 3)), []
+    with monkeypatch.context() as patch:
+        pretend_compiling(patch, numbers[-1] if changed else None)
+        called = kernels_in(lambda: found.extend(results(name, arrays, numbers)))
+    assert set(called) == {KERNELS[name].name + "_annealed" * changed}
+    assert_matches_plain(name, arrays, numbers, found)
 
 
 def test_backward_through_a_trace_only_scales_the_gradient_that_forward_found(monkeypatch):
@@ -175,13 +170,20 @@ def zeros(*shape):
         ),
         ("categorical_projection", {0: zeros(2, 1)}, r"probs must have at least 2 atoms .* \(2, 1\)"),
         ("categorical_projection", {1: zeros(3)}, r"rewards has axes \[\.\.\.\]"),
+        ("categorical_projection", {0: zeros(2, 3, 4)}, "rewards has axes"),
+        ("categorical_projection", {1: zeros(), 2: zeros()}, "rewards has axes"),
         ("categorical_projection", {2: zeros(3)}, r"discounts has axes \[\.\.\.\]"),
         ("categorical_projection", {3: -math.inf}, r"v_min must lie in \(-inf, inf\)"),
         ("categorical_projection", {4: -3}, r"v_max must lie in \(-3, inf\)"),
         ("quantile_huber_loss", {0: zeros(), 1: zeros(2)}, r"quantiles must have axes \[\.\.\., N\]"),
         ("quantile_huber_loss", {0: zeros(2), 1: zeros()}, r"targets must have axes \[\.\.\., M\]"),
         ("quantile_huber_loss", {0: zeros(2, 3, 4), 1: zeros(2, 4, 4)}, "targets has axes"),
+        ("quantile_huber_loss", {0: zeros(2, 3, 4)}, "targets has axes"),
+        ("quantile_huber_loss", {1: zeros(2, 3, 4)}, "targets has axes"),
         ("quantile_huber_loss", {2: 0}, r"kappa must lie in \(0, inf\)"),
+        ("lql_loss", {2: zeros(2, 1), 3: zeros(2, 1) > 0, 4: zeros(2, 1) > 0}, "rewards has shape"),
+        ("lql_loss", {3: zeros(2, 1) > 0, 4: zeros(2, 1) > 0}, "terminated has shape"),
+        ("lql_chunked_loss", {3: zeros(2, 3, 1) > 0, 4: zeros(2, 3, 1) > 0}, "terminated has shape"),
         ("lql_loss", {5: 1.5}, r"gamma must lie in \[0, 1\]"),
         ("lql_loss", {6: -1}, r"hinge_weight must lie in \[0, inf\]"),
         (
@@ -212,8 +214,9 @@ def test_single_steps_cannot_be_chunked():
         KERNELS["lql_loss"].operator(*inputs("lql_loss", (2, 4))[0], 0.5, 1.0, 2.0, False)
 
 
-def test_float32_takes_2_to_the_24_atoms_and_float64_more():
+def test_float32_takes_from_2_to_2_to_the_24_atoms_and_float64_more():
     check, one = KERNELS["categorical_projection"].check, torch.ones(1, 1)
+    check(one.expand(1, 1, 2), one, one, 0, 1)
     check(one.expand(1, 1, 2**24), one, one, 0, 1)
     check(one.double().expand(1, 1, 2**24 + 1), one, one, 0, 1)
     with pytest.raises(ValueError, match=r"^probs has 16777217 atoms"):

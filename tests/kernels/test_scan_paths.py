@@ -1,7 +1,10 @@
 """Which way a scan goes: past the checks or not, to which body, in what layout, on how many threads."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from rlspec import impl
 from rlspec.impl.kernels.scan import cpu, layout, operator, plain
@@ -16,7 +19,7 @@ from tests.kernels.scan_cases import (
     on_arrays,
     time_major,
 )
-from tests.kernels.spies import kernels_in, operators_in, spy
+from tests.kernels.spies import kernels_in, operators_in, pretend_compiling, spy
 
 
 def gae_scan(shape=(2, 3), change=torch.clone, **changed):
@@ -85,6 +88,11 @@ def test_one_unusual_array_sends_the_call_to_the_checks(key, change):
     assert operator.run_if_usual(gae_scan(**{key: change(torch.ones(2, 3))})) is None
 
 
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (3, 3)])
+def test_a_scan_other_than_vtrace_has_one_output_even_if_empty(shape):
+    assert [x.shape for x in operator.run_if_usual(gae_scan(shape))] == [shape]
+
+
 def test_scalars_and_integers_are_sent_to_the_checks():
     assert operator.run_if_usual(gae_scan(())) is None
     assert operator.run_if_usual(gae_scan(change=lambda x: x.long() if x.is_floating_point() else x)) is None
@@ -106,8 +114,11 @@ def test_scalars_and_integers_are_sent_to_the_checks():
         ((2, 3, 4), (12, 1, 3), (12, 4, 1)),
     ],
 )
-def test_the_result_is_dense_and_time_major_if_time_is_slowest_in_rewards(shape, strides, due):
-    case = on_arrays(lambda x: x.as_strided(shape, strides), inputs("vtrace", (24,)))
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+def test_the_result_is_dense_and_time_major_if_time_is_slowest_in_rewards(shape, strides, due, dtype):
+    case = on_arrays(lambda x: x.as_strided(shape, strides), inputs("vtrace", (24,), dtype))
+    dense = layout.densify(case["values"], layout.is_time_major(case["rewards"]))
+    assert (dense.stride(), dense.tolist()) == (due, case["values"].tolist())
     outputs = call("vtrace", case)
     assert [x.stride() for x in outputs] == [due] * 2
     assert_matches_loop("vtrace", case, outputs)
@@ -127,7 +138,7 @@ def test_a_large_call_copies_only_what_lies_unlike_its_result(order, monkeypatch
 @pytest.mark.parametrize(("n", "fused"), [(256, True), (257, False)])
 def test_windows_of_up_to_256_steps_are_fused_in_every_dtype(n, fused, dtype, monkeypatch):
     evaluated = spy(monkeypatch, plain, "evaluate")
-    impl.n_step_return(**on_arrays(LAYOUTS["every_other"], inputs("n_step_return", (300,), dtype, n=n)))
+    impl.n_step_return(**inputs("n_step_return", (1024,), dtype, n=n))
     assert evaluated.called != fused
 
 
@@ -160,20 +171,27 @@ def test_cuda_takes_triton_if_it_is_there_and_other_devices_plain_torch(monkeypa
     assert choose(False, True) is operator._plain_body
 
 
-@pytest.mark.parametrize("number", ["gamma", "lam"])
-def test_a_graph_holds_the_whole_scan_until_a_number_changes_and_then_the_recurrence(number):
-    kinds = []
+def test_the_body_is_chosen_by_the_device_of_rewards(monkeypatch):
+    monkeypatch.setattr(operator, "_body", Mock())
+    with FakeTensorMode():
+        operator._compute(Scan("linear", *[torch.empty(3, device="cuda")] * 2))
+    operator._body.assert_called_once_with(False, True)
 
-    def backend(graph, _):
-        kinds.append([x.args[0] for x in graph.graph.nodes if x.target is torch.ops.rlspec.scan])
-        return graph
 
-    torch.compiler.reset()
-    traced = torch.compile(impl.gae, fullgraph=True, backend=backend)
-    for value in (0.9, 0.8):
-        case = inputs("gae", (2, 3), **{number: value})
-        assert_matches_loop("gae", case, [traced(**case)])
-    assert (kinds[0], kinds[-1]) == (["gae"], ["linear"])
+@pytest.mark.parametrize(("changed", "kind"), [(None, "gae"), (0.99, "linear"), (0.9, "linear")])
+def test_a_graph_holds_the_whole_scan_until_a_number_changes_and_then_the_recurrence(
+    changed, kind, monkeypatch
+):
+    case, computed = inputs("gae", (2, 3), gamma=0.99, lam=0.9), spy(monkeypatch, operator, "_compute")
+    pretend_compiling(monkeypatch, changed)
+    assert kernels_in(lambda: assert_matches_loop("gae", case)) == ["scan"]
+    assert computed.call_args.args[0].kind == kind
+
+
+def test_a_result_may_be_changed_in_place_before_backward():
+    case = inputs("discounted_return", (2,), ends=0, gamma=0.5)
+    rewards = case["rewards"].requires_grad_()
+    assert torch.autograd.grad(impl.discounted_return(**case).mul_(2)[0], rewards)[0].tolist() == [2, 1]
 
 
 def test_a_first_derivative_is_fused_and_keeps_no_graph():

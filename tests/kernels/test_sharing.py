@@ -103,8 +103,10 @@ def test_pieces_are_a_power_of_two_of_whole_vectors_and_each_repays_a_thread(
     array, shared = torch.zeros(1), spy(monkeypatch, pieces, "share_out")
     for allowed in (1, 3):
         allow_threads(allowed)
-        calls = pieces.in_pieces(lambda *x: x, (array, None), 0.5, rows=rows, nanoseconds=1000 * microseconds)
+        body = Mock(side_effect=lambda *arguments: arguments)
+        calls = pieces.in_pieces(body, (array, None), 0.5, rows=rows, nanoseconds=1000 * microseconds)
         assert calls == [(array.data_ptr(), 0, 0.5, *piece) for piece in pairwise(bounds)]
+        assert len(body.call_args_list) == len(calls)
     assert shared.called == (microseconds >= 200)
 
 

@@ -80,7 +80,9 @@ def test_an_array_of_another_dtype_rank_or_layout_is_named(kind):
         array = arguments[name]
         with pytest.raises(ValueError, match=f"^{name} must be a contiguous {array.dtype} tensor on cpu$"):
             function(**arguments | {name: torch.stack([array, array], -1)[..., 0]})
-        with pytest.raises(ValueError, match=r"must be a contiguous torch\."):
+        with pytest.raises(
+            ValueError, match="must be a contiguous" if name == "rewards" else f"^{name} must"
+        ):
             function(**arguments | {name: array.half()})
         with pytest.raises(ValueError, match=f"^{name} must have axes"):
             function(**arguments | {name: array[None]})
@@ -90,6 +92,11 @@ def test_an_array_of_another_dtype_rank_or_layout_is_named(kind):
     ("kind", "name", "axes"),
     [
         (QLearningRuns, "edges", "M, P, S"),
+        (QLearningRuns, "rewards", "M, S, A"),
+        (QLearningRuns, "start", "M, S"),
+        (QLearningRuns, "keys", "B"),
+        (QLearningRuns, "states", "B"),
+        (StormRuns, "sizes", "T"),
         (QLearningRuns, "q", "B, S, A"),
         (QLearningRuns, "visits", "B, S, A"),
         (StormRuns, "log", "B, N, two"),
@@ -117,6 +124,8 @@ def test_a_log_or_schedule_that_storm_would_overrun_is_refused():
     for name, short in [("log", log[:, 1:]), ("log", log[..., 1:]), ("rates", rates[:, 1:])]:
         with pytest.raises(ValueError, match=r"^expected rates \[T, 3\], and a log \[B, N, 2\] .* T steps$"):
             function(**arguments | {name: short.contiguous()})
+    with pytest.raises(ValueError, match=r"^q must have axes \[B, S, A\]"):
+        function(**arguments | {"tables": [x[0] for x in arguments["tables"]]})
     for tables in (arguments["tables"][1:], arguments["tables"] * 2):
         with pytest.raises(ValueError, match=r"shorter|longer"):
             function(**arguments | {"tables": tables})
