@@ -7,7 +7,7 @@ import torch
 from rlspec import impl
 from rlspec.impl.kernels.nearest import numba_body
 from rlspec.impl.stateful import archives
-from tests.test_stateful import ARCHIVES, CANDIDATES, each_archive, steps
+from tests.test_stateful import ARCHIVES, CANDIDATES, each_archive, each_buffer, filled, steps
 
 POINT = [[0.1, 0.1]]
 
@@ -63,3 +63,20 @@ def test_off_the_cpu_every_field_is_sampled_on_the_buffers_device_and_in_its_dty
     batch = buffer.sample(2)
     assert {x.device.type for x in batch.values()} == {"meta"}
     assert (batch["observations"].dtype, batch["observations"].shape) == (torch.float32, (2, 3))
+
+
+@each_archive
+def test_an_archive_ignores_torchs_default_device(make):
+    with torch.device("meta"):
+        archive = make()
+        for _ in range(2):
+            archive.add(*CANDIDATES)
+        drawn = archive.sample(2)
+    assert set(drawn["solutions"].tolist()) <= set(CANDIDATES[0])
+
+
+@each_buffer
+def test_a_buffer_ignores_torchs_default_device(make):
+    with torch.device("meta"):
+        drawn = filled(make(seed=0)).sample(2)
+    torch.testing.assert_close(drawn, filled(make(seed=0)).sample(2))

@@ -144,7 +144,7 @@ class GridArchive(_CellArchive):
         bounds = [on_host(bound, np.float64) for bound in (low, high)]
         if any(bound.shape not in ((), (len(shape),)) for bound in bounds):
             raise ValueError(f"low and high must be numbers, or {len(shape)} of them")
-        self._low, self._high = (torch.tensor(bound).expand(len(shape)) for bound in bounds)
+        self._low, self._high = (torch.tensor(bound, device="cpu").expand(len(shape)) for bound in bounds)
         if not ((self._low < self._high) & (self._high - self._low).isfinite()).all():
             raise ValueError(f"low must be below high, and both finite, got {low} and {high}")
         super().__init__(int(np.prod(self._shape, dtype=object)), len(shape), **options)
