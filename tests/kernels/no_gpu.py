@@ -33,8 +33,25 @@ def _patch_each_module_once_a_launch():
     interpreter._patch_lang = once
 
 
+def _poison_undefined_lanes():
+    """A masked load with no `other` leaves anything in its lanes on a GPU, but zeros in the interpreter."""
+    from triton.runtime import interpreter
+
+    load = interpreter.InterpreterBuilder.create_masked_load
+
+    def poisoned(builder, pointers, mask, other, *rest):
+        lanes = load(builder, pointers, mask, other, *rest)
+        if other is None:
+            junk = np.array(np.nan if lanes.data.dtype.kind == "f" else -1).astype(lanes.data.dtype)
+            lanes.data = np.where(mask.data, lanes.data, junk)
+        return lanes
+
+    interpreter.InterpreterBuilder.create_masked_load = poisoned
+
+
 if INTERPRETING:
     _patch_each_module_once_a_launch()
+    _poison_undefined_lanes()
 
 
 def assert_pass_interpreted(tests):

@@ -56,6 +56,11 @@ class Values:
         torch.testing.assert_close(loss, tensor(math.log(4)))
         torch.testing.assert_close(gradient, tensor([[-0.75, 0.75, 0], [0, 0, 0], [1, -0.5, -0.5]]) / 3)
 
+    def test_cross_entropy_with_one_logit_far_above_the_rest_anywhere_in_a_long_row(self, tensor):
+        peaks = tensor([[atom == peak for atom in range(130)] for peak in (0, 17, 63, 64, 129)])
+        loss, gradient = results(CROSS_ENTROPY, [2000 * peaks - 1000, peaks.roll(1, -1)], [])
+        torch.testing.assert_close((loss, gradient), (tensor(2000), (peaks - peaks.roll(1, -1)) / 5))
+
     def test_cross_entropy_of_a_row_with_no_target_ignores_its_logits(self, tensor):
         logits, targets = tensor([[math.nan, 0], [0, 0]]), tensor([[0, 0], [1, 0]])
         torch.testing.assert_close(impl.categorical_cross_entropy(logits, targets), tensor(math.log(2) / 2))

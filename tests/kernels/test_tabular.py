@@ -111,4 +111,7 @@ def test_compiles_for_sm_90(kind, settings, dtype, shape, tmp_path, monkeypatch)
         runs = kind(*problem, seeds=seeds, gamma=gamma, **settings)
         return compiled_for_sm_90(lambda: runs.run(steps), monkeypatch, tmp_path)
 
-    assert run(shape[0], 1, 1, 0.5) == run(shape[0] - 1, 3, 16, 0.9), "a size is compiled in"
+    (kernel,) = run(shape[0], 1, 1, 0.5)
+    assert [kernel] == run(shape[0] - 1, 3, 16, 0.9), "a size is compiled in"
+    if kind is StormRuns:
+        assert kernel.asm["ptx"].count("ld.volatile") >= 2, "a thread might read a stale pair from the log"
