@@ -206,12 +206,16 @@ def test_the_end_of_training_cuts_the_episode():
     assert agent.buffer.sample(1)["truncated"].item()
 
 
-def test_the_buffer_grows_to_hold_a_dataset_and_never_shrinks():
-    agent, sizes = replaying(env := Counting(), capacity=4), []
-    for rows in (1, 4, 9, 6, 9):
-        train(agent, dataset=collect_dataset(env, rows))
-        sizes.append((len(agent.buffer), agent.buffer.added))
-    assert sizes == [(1, 1), (4, 5), (9, 9), (9, 15), (9, 24)]
+@pytest.mark.parametrize("sizes", [(9,), (1, 3), (3, 2), (2, 9, 1)])
+def test_the_buffer_grows_only_as_it_must_to_keep_every_dataset_in_order(sizes):
+    agent = replaying(env := Noise(discrete=True), capacity=4)
+    first, datasets = agent.buffer, [collect_dataset(env, rows, seed=rows) for rows in sizes]
+    for dataset in datasets:
+        train(agent, dataset=dataset)
+    for name, column in agent.buffer.state_dict()["fields"].items():
+        assert column.tolist() == [row for dataset in datasets for row in dataset[name].tolist()]
+    train(agent, env, 2)
+    assert (len(agent.buffer), agent.buffer is first) == (sum(sizes), sum(sizes) <= 4)
 
 
 def test_a_dataset_is_refused_beside_several_environments():

@@ -11,7 +11,7 @@ from torch import nn
 from rlspec.impl.agents import collect_dataset, make_agent, train
 from rlspec.impl.agents.datasets import FIELDS
 from rlspec.impl.agents.dqn import DQNConfig
-from tests.agents.textbook import Noise, assert_same, close, filled, observations, plain
+from tests.agents.textbook import Draws, Noise, assert_same, close, filled, observations, plain
 
 LOGGED = collect_dataset(Noise(discrete=True), 16)
 
@@ -108,15 +108,15 @@ def test_several_minibatches_are_drawn_at_once_and_each_is_used_once(settings, a
 
 @pytest.mark.parametrize("source", ["steps", "dataset"])
 def test_a_minibatch_comes_from_the_buffer_as_it_now_is(source):
-    agent, env = dqn(capacity=16), Noise(discrete=True)
+    agent, env = dqn(), Noise(discrete=True)
     agent.update()
-    train(
-        agent,
-        **{"env": env, "steps": 16} if source == "steps" else {"dataset": collect_dataset(env, 16, seed=1)},
-    )
-    seen = minibatches(agent)
+    if source == "steps":
+        train(agent, env, 16)
+    else:
+        train(agent, dataset=collect_dataset(env, 16, seed=1))
+    seen, expected = minibatches(agent), Draws(agent).batch()[0]
     agent.update()
-    assert not np.isin(seen.pop(), LOGGED["observations"]).any()
+    assert torch.equal(seen.pop(), expected)
 
 
 def test_no_target_outlives_the_network_that_gave_it():

@@ -140,6 +140,12 @@ def test_its_seed_settles_its_batches_from_several_environments():
     assert rows(0) == rows(0) != rows(1)
 
 
+def test_a_buffer_that_grows_keeps_single_steps_and_not_their_windows():
+    agent = rainbow(capacity=16)
+    agent.remember(collect_dataset(Noise(discrete=True), 2))
+    assert torch.equal(agent.buffer.state_dict()["fields"]["rewards"][:16], LOGGED["rewards"])
+
+
 def test_it_keeps_to_its_own_device():
     expected, network = rainbow().update(), rainbow().q
     with torch.device("meta"):

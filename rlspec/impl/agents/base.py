@@ -165,15 +165,18 @@ class ReplayAgent(Agent[R]):
         self.buffer.cut()
 
     def remember(self, dataset: Steps) -> None:
-        """The buffer grows, if it must, to hold the whole dataset."""
+        """The buffer grows, if it must, to hold the whole dataset beside what it already has."""
         if self.spaces.envs != 1:
             raise ValueError(
                 f"an agent that learns from a dataset takes 1 environment, not {self.spaces.envs}"
             )
         rows = len(dataset["rewards"])
-        if rows > max(self.config.capacity, len(self.buffer)):
-            self.buffer = self.make_buffer(rows)
-        self.buffer.extend(**{name: array[:, None] for name, array in dataset.items()})
+        parts = [dataset]
+        if (needed := len(self.buffer) + rows) > self.config.capacity:
+            parts.insert(0, self.buffer.state_dict()["fields"])
+            self.buffer = self.make_buffer(needed)
+        for part in filter(None, parts):
+            self.buffer.extend(**{name: array[:, None] for name, array in part.items()})
         self._logged += rows
 
 
