@@ -120,7 +120,7 @@ def test_shapes_of_neighbours_are_known_without_data():
 
 
 def test_shapes_of_solutions_are_known_without_data():
-    transitions, rewards = torch.zeros(5, 6, 3, 2, 3), torch.zeros(5, 6, 3, 2)
+    transitions, rewards = torch.zeros(5, 3, 2, 3), torch.zeros(5, 3, 2)
     assert_foresees("search", transitions, rewards, 0.5, 0.0, True, 0.0)
     assert_foresees("policy_values", transitions, rewards, rewards, 0.5)
 

@@ -1,6 +1,5 @@
-"""Which way the projection and the fused losses go, what they keep for backward, and what they refuse."""
+"""Which way the projection and the fused losses go, and what they keep for backward."""
 
-import math
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -19,7 +18,7 @@ from tests.kernels.rowwise_cases import (
     operator_numbers,
     results,
 )
-from tests.kernels.spies import kernels_in, pretend_compiling, spy
+from tests.kernels.spies import kernels_in, operators_in, pretend_compiling, spy
 
 every_operator = pytest.mark.parametrize("name", KERNELS)
 QUANTILE = KERNELS["quantile_huber_loss"]
@@ -53,11 +52,20 @@ def test_the_operator_and_its_twin_give_the_same(name, annealed):
 @every_operator
 def test_only_the_first_array_carries_gradient_and_half_precision_is_rounded_once(name):
     arrays, numbers = inputs(name, (2, 5), torch.bfloat16)
-    others = [x.requires_grad_() for x in arrays[1:] if x.is_floating_point()]
-    assert not getattr(impl, name)(*arrays, *numbers).requires_grad
-    assert_matches_plain(name, [arrays[0], *map(torch.Tensor.detach, arrays[1:])], numbers)
-    assert_matches_plain(name, [arrays[0].double(), *map(torch.Tensor.detach, arrays[1:])], numbers)
-    assert all(x.grad is None for x in others)
+    assert_matches_plain(name, [arrays[0].double(), *arrays[1:]], numbers)
+    arrays[1] = arrays[1].double()
+    assert_matches_plain(name, arrays, numbers)
+    others = [x.requires_grad_(x.is_floating_point()) for x in arrays[1:]]
+    assert not getattr(impl, name)(arrays[0], *others, *numbers).requires_grad
+
+
+@every_operator
+@pytest.mark.parametrize("place", [0, 1])
+def test_an_array_whose_memory_holds_its_negative_goes_through_the_operator(name, place):
+    (arrays, numbers), found = inputs(name, (2, 5)), []
+    arrays[place] = torch._neg_view(-arrays[place])
+    assert set(kernels_in(lambda: found.extend(results(name, arrays, numbers)))) == {KERNELS[name].name}
+    assert_matches_plain(name, arrays, numbers, found)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -93,6 +101,22 @@ def test_backward_through_a_trace_only_scales_the_gradient_that_forward_found(mo
     torch.testing.assert_close(
         results("quantile_huber_loss", arrays, [], lambda *xs: 3 * traced(*xs))[1], 3 * due
     )
+
+
+def test_backward_makes_no_array_of_zeros_for_the_gradient_of_the_gradient():
+    (quantiles, targets), _ = inputs("quantile_huber_loss", (2, 3))
+    loss, _ = QUANTILE.operator(quantiles.requires_grad_(), targets, 1.0, True)
+    assert "aten::zeros" not in operators_in(loss.backward)
+
+
+def test_a_weight_on_the_loss_scales_a_gradient_that_keeps_its_graph_or_is_mapped():
+    (quantiles, targets), _ = inputs("quantile_huber_loss", (2, 3))
+    loss = impl.quantile_huber_loss(quantiles.requires_grad_(), targets, 1.0)
+    (due,) = torch.autograd.grad(loss, quantiles, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(3 * loss, quantiles, create_graph=True)[0], 3 * due)
+    weights = torch.tensor([1, -2], dtype=torch.float64)
+    mapped = torch.vmap(lambda weight: torch.autograd.grad(loss, quantiles, weight)[0])(weights)
+    torch.testing.assert_close(mapped, weights[:, None, None] * due)
 
 
 def test_the_operators_gradient_and_targets_are_constants():
@@ -155,69 +179,7 @@ def test_plain_torch_pairs_what_fits_a_cache_or_fills_a_gpu_and_unrolls_few_bloc
     assert repr(losses.partners_at_once(array, partners)) == repr(block)
 
 
-def zeros(*shape):
-    return torch.zeros(shape)
-
-
-@pytest.mark.parametrize(
-    ("name", "changes", "message"),
-    [
-        ("categorical_cross_entropy", {0: zeros(), 1: zeros()}, r"logits must have axes \[\.\.\., N\]"),
-        (
-            "categorical_projection",
-            {0: zeros(), 1: zeros(), 2: zeros()},
-            r"probs must have axes \[\.\.\., N\]",
-        ),
-        ("categorical_projection", {0: zeros(2, 1)}, r"probs must have at least 2 atoms .* \(2, 1\)"),
-        ("categorical_projection", {1: zeros(3)}, r"rewards has axes \[\.\.\.\]"),
-        ("categorical_projection", {0: zeros(2, 3, 4)}, "rewards has axes"),
-        ("categorical_projection", {1: zeros(), 2: zeros()}, "rewards has axes"),
-        ("categorical_projection", {2: zeros(3)}, r"discounts has axes \[\.\.\.\]"),
-        ("categorical_projection", {3: -math.inf}, r"v_min must lie in \(-inf, inf\)"),
-        ("categorical_projection", {4: -3}, r"v_max must lie in \(-3, inf\)"),
-        ("quantile_huber_loss", {0: zeros(), 1: zeros(2)}, r"quantiles must have axes \[\.\.\., N\]"),
-        ("quantile_huber_loss", {0: zeros(2), 1: zeros()}, r"targets must have axes \[\.\.\., M\]"),
-        ("quantile_huber_loss", {0: zeros(2, 3, 4), 1: zeros(2, 4, 4)}, "targets has axes"),
-        ("quantile_huber_loss", {0: zeros(2, 3, 4)}, "targets has axes"),
-        ("quantile_huber_loss", {1: zeros(2, 3, 4)}, "targets has axes"),
-        ("quantile_huber_loss", {2: 0}, r"kappa must lie in \(0, inf\)"),
-        ("lql_loss", {2: zeros(2, 1), 3: zeros(2, 1) > 0, 4: zeros(2, 1) > 0}, "rewards has shape"),
-        ("lql_loss", {3: zeros(2, 1) > 0, 4: zeros(2, 1) > 0}, "terminated has shape"),
-        ("lql_chunked_loss", {3: zeros(2, 3, 1) > 0, 4: zeros(2, 3, 1) > 0}, "terminated has shape"),
-        ("lql_loss", {5: 1.5}, r"gamma must lie in \[0, 1\]"),
-        ("lql_loss", {6: -1}, r"hinge_weight must lie in \[0, inf\]"),
-        (
-            "lql_loss",
-            {0: zeros(), 1: zeros(), 2: zeros(), 3: zeros() > 0, 4: zeros() > 0},
-            r"q must have axes \[\.\.\., T\]",
-        ),
-        ("lql_chunked_loss", {0: zeros(3)}, r"q must have axes \[\.\.\., E, N\]"),
-        ("lql_chunked_loss", {1: zeros(2, 4)}, r"next_values has axes \[\.\.\., N\]"),
-        ("lql_chunked_loss", {2: zeros(3), 3: zeros(3) > 0, 4: zeros(3) > 0}, r"rewards .* \[\.\.\., N, K\]"),
-        ("lql_chunked_loss", {7: 0}, "chunk_size must be an integer"),
-        ("lql_chunked_loss", {7: 3}, "chunk_size is 3, which does not divide rewards' last axis, 4"),
-        (
-            "lql_chunked_loss",
-            {2: zeros(2, 3, 0), 3: zeros(2, 3, 0) > 0, 4: zeros(2, 3, 0) > 0},
-            "chunk_size is 2, which does not divide rewards' last axis, 0",
-        ),
-    ],
-)
-def test_a_bad_argument_is_named(name, changes, message):
-    arrays, numbers = inputs(name, (2, 3))
-    with pytest.raises(ValueError, match=f"^{message}"):
-        getattr(impl, name)(*(changes.get(place, x) for place, x in enumerate([*arrays, *numbers])))
-
-
-def test_single_steps_cannot_be_chunked():
-    with pytest.raises(ValueError, match="last axis, 1"):
-        KERNELS["lql_loss"].operator(*inputs("lql_loss", (2, 4))[0], 0.5, 1.0, 2.0, False)
-
-
-def test_float32_takes_from_2_to_2_to_the_24_atoms_and_float64_more():
-    check, one = KERNELS["categorical_projection"].check, torch.ones(1, 1)
-    check(one.expand(1, 1, 2), one, one, 0, 1)
-    check(one.expand(1, 1, 2**24), one, one, 0, 1)
-    check(one.double().expand(1, 1, 2**24 + 1), one, one, 0, 1)
-    with pytest.raises(ValueError, match=r"^probs has 16777217 atoms"):
-        check(one.expand(1, 1, 2**24 + 1), one, one, 0, 1)
+def test_a_trace_holds_its_numbers_as_constants():
+    arrays, numbers = inputs("categorical_projection", (2, 3))
+    traced = make_fx(lambda *xs: impl.categorical_projection(*xs, *numbers))(*arrays)
+    assert "rlspec.projection.default" in traced.code

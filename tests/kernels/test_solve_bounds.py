@@ -57,6 +57,25 @@ def test_the_excess_allows_for_the_rounding_of_the_entropy(actions):
     assert 2 * actions + 8 <= excess / (8 * (1 + math.log(actions)) * ROUNDOFF) <= 2 * actions + 80
 
 
+def test_a_soft_maximum_of_many_actions_is_certified_less_finely():
+    transitions, rewards = torch.zeros(1, 1, 1000, 1).double(), torch.zeros(1, 1, 1000).double()
+    impl.soft_values(transitions[:, :, :1], rewards[:, :, :1], 0.5, 1, 1e-12)
+    with pytest.raises(ValueError, match="cannot certify"):
+        impl.soft_values(transitions, rewards, 0.5, 1, 1e-12)
+
+
+def test_a_gamma_within_rounding_of_1_is_refused_or_has_a_finite_bound():
+    refused = 0
+    for steps in range(1, 41):
+        try:
+            impl.optimal_policy(*loop(1), 1 - steps * ROUNDOFF)
+        except ValueError:
+            refused += 1
+        else:
+            assert impl.policy_iteration(*loop(1), 1 - steps * ROUNDOFF, return_bound=True)[2].isfinite()
+    assert 0 < refused < 40
+
+
 @pytest.mark.parametrize("mass", [1, 0.5])
 def test_the_bound_is_the_error_itself_where_a_state_only_loops(mass, monkeypatch):
     best = 1 / (1 - 0.75 * mass)
@@ -79,13 +98,13 @@ def test_values_that_miss_tol_are_searched_again_and_others_cost_no_more(error, 
 
 def test_with_no_tol_finite_values_need_no_certificate(monkeypatch):
     checked = spy(monkeypatch, certified, "_certified")
-    assert len(impl.policy_iteration(*model("uniform", 3, 2, 2), 0.5)) == 2
+    assert len(certified.solve(*model("uniform", 3, 2, 2), Task(0.5))) == 2
     assert not checked.called
 
 
 def test_a_search_aims_at_half_of_tol_and_a_second_far_below_it(monkeypatch):
     searches = searches_end_on(monkeypatch, [0])
-    impl.value_iteration(*loop(1), 0.75, 0.5)
+    assert len(impl.value_iteration(*loop(1), 0.75, 0.5)) == 2
     (*_, first, first_direct, _), (*_, second, second_direct, _) = (call.args for call in searches)
     # A residual of r leaves an error of r / (1 - gamma).
     assert (4 * first, first_direct, second_direct) == (0.25, False, False)
@@ -171,13 +190,12 @@ def test_advantages_are_far_more_accurate_than_the_values(kind, scale):
     ],
 )
 def test_the_slack_of_advantages_is_a_few_roundings_of_what_cancels(mass, reward, value, rounded):
-    transitions, rewards = (x.expand(2, 3, *x.shape[1:]) for x in loop(reward, mass=mass))
-    _, slack = certified._advantages(transitions, rewards, doubles([[[value]] * 3] * 2), 0.25)
-    assert slack.shape == (2, 3)
-    assert 7 * rounded <= slack[0, 0] / ROUNDOFF <= 9 * rounded + 0.01
+    _, slack = certified._advantages(*loop(reward, 0, mass=mass), doubles([[value], [0]]), 0.25)
+    assert 7 * rounded <= slack[0] / ROUNDOFF <= 9 * rounded + 0.01
+    assert slack[1] < 1e-100
 
 
-@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("size", [1, 32, 100])
 def test_the_slack_allows_for_the_products_of_trailing_bits(size):
     values = torch.full((size,), 8.0).double()
     _, slack = certified._advantages(torch.zeros(size, 1, size), torch.zeros(size, 1).double(), values, 0.5)
@@ -195,12 +213,16 @@ def test_a_refined_bound_covers_the_last_rounding(gamma, monkeypatch):
     assert exact_error(values, *arrays, gamma) <= bound.item() < 24 * ROUNDOFF / (1 - gamma)
 
 
-def test_derivatives_are_the_optimal_policys_however_loose_tol_is():
+@pytest.mark.parametrize("place", [0, 1])
+def test_derivatives_are_the_optimal_policys_however_loose_tol_is(place):
     # The first state may take 1/8 and end, or move to one that pays 1/16 for ever. One step favours ending.
     transitions = doubles([[[0, 0], [0, 1]], [[0, 1], [0, 1]]])
-    rewards = doubles([[1 / 8, 0], [1 / 16, 0]]).requires_grad_()
+    rewards = doubles([[1 / 8, 0], [1 / 16, 0]])
+    leaf = (transitions, rewards)[place].requires_grad_()
     values, _ = impl.value_iteration(transitions, rewards, 0.875, 100)
-    assert torch.autograd.grad(values[0], rewards)[0].tolist() == [[0, 1], [7, 0]]
+    visits, best = doubles([[0, 1], [7, 0]]), doubles([7 / 16, 1 / 2])
+    due = (0.875 * visits[..., None] * best, visits)[place]
+    torch.testing.assert_close(torch.autograd.grad(values[0], leaf)[0], due)
 
 
 def test_soft_values_have_a_third_derivative():

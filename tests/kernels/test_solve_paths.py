@@ -1,7 +1,10 @@
 """Which way a solver goes: to the kernel or to plain torch, on how many threads, and in what precision."""
 
+import warnings
+
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from rlspec import impl
 from rlspec.impl.kernels.solve import cpu, models, operator, plain
@@ -16,6 +19,27 @@ def test_the_kernel_solves_systems_of_up_to_256_states(size, kernels):
     chain, ones = torch.eye(size), torch.ones(size, 1)
     assert kernels_in(lambda: operator.policy_values(chain[:, None], ones, ones, 0.5)) == kernels
     assert kernels_in(lambda: operator.discounted_sum(chain, ones[:, 0], 0.5)) == kernels
+
+
+@pytest.mark.parametrize(("size", "tracked"), [(257, None), (2, 0), (2, 1)])
+def test_a_chain_that_plain_torch_solves_is_not_first_copied_into_an_mdp(size, tracked, monkeypatch):
+    arrays, mixed = (
+        [torch.eye(size)[None, None], torch.ones(1, 1, size)],
+        spy(monkeypatch, models, "chain_of"),
+    )
+    arrays = [x.requires_grad_(place == tracked) for place, x in enumerate(arrays)]
+    assert operator.discounted_sum(*arrays, 0.5).eq(2).all()
+    assert not mixed.called
+
+
+@pytest.mark.parametrize(
+    ("extra", "triton", "served"), [(0, True, True), (1, True, False), (0, False, False)]
+)
+def test_cuda_takes_the_kernel_for_small_mdps_if_it_has_triton(extra, triton, served, monkeypatch):
+    monkeypatch.setattr(operator, "HAS_TRITON", triton)
+    size = operator.MAX_CUDA_STATES + extra
+    with FakeTensorMode():
+        assert operator._suits_kernel(torch.empty(size, 2, size, device="cuda")) == served
 
 
 @pytest.mark.parametrize("tracked", [False, True])
@@ -77,6 +101,13 @@ def test_a_large_mdp_leaves_the_kernel_only_for_a_linear_solve(
     assert due == "plain" or not swept.called
 
 
+@pytest.mark.parametrize(("size", "direct"), [(2, True), (257, False)])
+def test_plain_torch_does_not_repeat_a_search_to_which_it_could_add_nothing(size, direct, monkeypatch):
+    searched = spy(monkeypatch, plain, "search")
+    found = operator.search(2 * torch.eye(size)[:, None], torch.ones(size, 1), 0.75, 0.0, direct, 0.0)
+    assert (found.measures[0] > 1, searched.called) == (True, False)
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_only_value_iteration_does_without_linear_solves(fused, monkeypatch):
     if not fused:
@@ -115,8 +146,8 @@ def test_a_prepared_model_has_the_dtype_asked_for_and_counts_its_longest_row(lay
 @pytest.mark.parametrize(("size", "multiplied"), [(32, False), (33, True)])
 @pytest.mark.parametrize("dtypes", [(torch.float32, torch.float64), (torch.float64, torch.float32)], ids=str)
 def test_a_large_chain_is_mixed_by_a_matrix_product_in_the_wider_dtype(dtypes, size, multiplied):
-    transitions, policy = (x.to(dtype) for x, dtype in zip(model("uniform", size, 2), dtypes, strict=True))
-    due = torch.einsum("bsa,bsat->bst", policy.double(), transitions.double())
+    transitions, policy = (x.to(dtype) for x, dtype in zip(model("uniform", size), dtypes, strict=True))
+    due = torch.einsum("sa,sat->st", policy.double(), transitions.double())
     torch.testing.assert_close(models.chain_of(transitions, policy), due, rtol=1e-14, atol=0)
     assert ("aten::matmul" in operators_in(lambda: models.chain_of(transitions, policy))) == multiplied
 
@@ -124,3 +155,23 @@ def test_a_large_chain_is_mixed_by_a_matrix_product_in_the_wider_dtype(dtypes, s
 def test_one_mdp_is_backed_up_by_a_product_with_a_vector():
     transitions, rewards = model("uniform", 4)
     assert "aten::mv" in operators_in(lambda: models.expected(transitions, rewards[:, 0]))
+
+
+def test_a_mapped_sparse_model_keeps_a_state_that_nothing_reaches_and_warns_of_no_checks():
+    before = torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Sparse invariant checks")
+            summed = models.from_entries(torch.tensor([0, 0]), torch.tensor([1, 1]), torch.ones(2), 2, 3)
+            negated = models.mapped(summed, torch.neg)
+    finally:
+        torch.set_warn_always(before)
+    assert negated.to_dense().tolist() == [[0, -2, 0], [0, 0, 0]]
+
+
+def test_a_sparse_chain_finds_the_state_of_a_pair_past_what_float32_counts():
+    actions = 2**24 + 1
+    pairs = torch.sparse_coo_tensor([[actions - 1], [1]], [0.5], (2 * actions, 2), check_invariants=True)
+    chain = models.chain_of(pairs, torch.ones(2, actions, dtype=torch.uint8))
+    assert chain.to_dense().tolist() == [[0, 0.5], [0, 0]]
