@@ -1,4 +1,4 @@
-"""DDPG, TD3 and SAC take the steps that their papers state, and act as they say."""
+"""DDPG, TD3 and SAC against their updates and policies, reconstructed in plain torch."""
 
 import math
 from copy import deepcopy

@@ -7,8 +7,7 @@ from rlspec.impl.agents.config import Config, ReplayConfig
 from tests.agents.helpers import refused
 
 
-def test_the_replay_defaults_are_those_of_soft_actor_critic():
-    """Haarnoja et al. 2018, table 1, after a warm-up of 1,000 steps."""
+def test_what_a_new_replay_agent_inherits():
     assert ReplayConfig().model_dump() == {
         "gamma": 0.99, "hidden": (256, 256), "learning_rate": 3e-4, "batch_size": 256, "capacity": 10**6,
         "learning_starts": 1000, "update_every": 1, "updates": 1,

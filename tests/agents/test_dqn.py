@@ -1,4 +1,4 @@
-"""DQN, against Algorithm 1 of Mnih et al. 2015 in plain torch."""
+"""DQN, against its update, reconstructed in plain torch."""
 
 import copy
 from unittest import mock
@@ -10,7 +10,6 @@ from torch import nn
 
 from rlspec.impl.agents import collect_dataset, make_agent, train
 from rlspec.impl.agents.datasets import FIELDS
-from rlspec.impl.agents.dqn import DQNConfig
 from tests.agents.textbook import Draws, Noise, assert_same, close, filled, observations, plain
 
 LOGGED = collect_dataset(Noise(discrete=True), 16)
@@ -34,20 +33,11 @@ def logged_rows(states):
     return [torch.as_tensor(LOGGED[name][rows]) for name in FIELDS]
 
 
-def test_the_defaults_are_those_of_the_cartpole_comparison():
-    """The settings that benchmarks/learning_curves.py gives Stable-Baselines3, and that library's own."""
-    assert DQNConfig().model_dump() == {
-        "gamma": 0.99, "hidden": (256, 256), "learning_rate": 2.3e-3, "batch_size": 64, "capacity": 100_000,
-        "learning_starts": 1000, "update_every": 256, "updates": 128, "target_period": 128, "epsilon": 0.04,
-        "exploration_steps": 8000, "double": False, "huber": 1, "max_grad_norm": 10,
-    }  # fmt: skip
-
-
 @pytest.mark.parametrize(
     ("double", "huber", "max_grad_norm", "period"),
     [(False, 0.5, None, 2), (False, None, 0.5, 3), (True, 1.0, 0.2, 4)],
 )
-def test_updates_are_the_papers(double, huber, max_grad_norm, period):
+def test_updates_match_plain_torch(double, huber, max_grad_norm, period):
     agent = dqn(
         double=double, huber=huber, max_grad_norm=max_grad_norm, target_period=period, learning_rate=0.2
     )

@@ -116,7 +116,6 @@ def test_a_subclass_acts_by_its_own_forward_on_the_device_given():
 
 
 def test_a_squashed_sample_is_tanh_of_a_normal_draw_with_its_density():
-    """Haarnoja et al. 2018, appendix C."""
     outputs, generator = torch.randn(2, 5, 6, dtype=torch.float64), torch.Generator().manual_seed(1)
     with torch.device("meta"):
         drawn = squashed_sample(outputs, generator)

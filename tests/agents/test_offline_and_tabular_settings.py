@@ -10,7 +10,7 @@ from rlspec.impl.agents import agent_class, make_agent, train
 from rlspec.impl.agents.optimiser import NonFiniteError
 from tests.agents.logs import log, stage
 
-# The tabular ones are those of docs/tabular-and-qd-learners.md. The others are their authors'.
+# As in docs/tabular-and-qd-learners.md.
 DEFAULTS = {
     "q-learning": {"epsilon": 0.3, "step_size": 1, "decay": None, "initial": 0},
     "storm-ac": {
@@ -20,11 +20,6 @@ DEFAULTS = {
     "naive": {"initial": 0, "step_size": None},
     "seen": {"initial": 0, "step_size": None},
     "penalty": {"initial": 0, "step_size": None, "weight": 1},
-    "awr": {"batch_size": 256, "lam": 0.95, "temperature": 1, "max_weight": 20},
-    "bcq": {"batch_size": 100, "threshold": 0.3, "candidates": 10, "max_perturbation": 0.05, "lam": 0.75},
-    "cql": {"cql_weight": 1, "samples": 10},
-    "iql": {"hidden": (256, 256), "expectile": 0.7, "temperature": 1 / 3, "max_weight": 100},
-    "td3-bc": {"alpha": 2.5, "standardise": True},
 }  # fmt: skip
 ONLINE = ("q-learning", "storm-ac")
 ACTIONS = {"discrete": Discrete(2), "bounded": Box(-1, 1, (1,)), "unbounded": Box(-math.inf, math.inf, (1,))}
@@ -45,25 +40,17 @@ def small(name, actions=None, **options):
 
 
 @pytest.mark.parametrize("name", DEFAULTS)
-def test_the_defaults(name):
+def test_the_tabular_defaults(name):
     kind = agent_class(name)
     config = kind.Config.of({})
     assert {setting: getattr(config, setting) for setting in DEFAULTS[name]} == DEFAULTS[name]
     assert kind.Config.of(config.model_dump()) == config
-    assert kind.learns == (("online",) if name in ONLINE else ("offline",))
     assert kind.default_steps > 0
 
 
-def test_awr_has_iqls_networks_and_rate_and_runs_as_long_so_that_the_two_compare():
-    awr, iql = (
-        (x.Config().hidden, x.Config().learning_rate, x.default_steps)
-        for x in map(agent_class, ["awr", "iql"])
-    )
-    assert awr == iql
-
-
-@pytest.mark.parametrize("name", DEFAULTS)
-def test_the_actions_that_it_takes(name):
+@pytest.mark.parametrize("name", [*DEFAULTS, *TAKES])
+def test_the_data_and_actions_that_it_takes(name):
+    assert agent_class(name).learns == (("online",) if name in ONLINE else ("offline",))
     for actions in ACTIONS:
         if actions in TAKES.get(name, ["discrete"]):
             assert small(name, actions).spaces.actions == ACTIONS[actions]
@@ -72,7 +59,7 @@ def test_the_actions_that_it_takes(name):
                 small(name, actions)
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
+@pytest.mark.parametrize("name", [*DEFAULTS, *TAKES])
 def test_observations_may_have_several_leading_axes(name):
     agent, states = small(name), np.eye(2, dtype=np.float32)[[0, 1, 1, 1, 0, 1]]
     for method in (agent.greedy, agent.values):

@@ -1,4 +1,4 @@
-"""REINFORCE, PPO and TRPO take the steps that their papers state, and act as they say."""
+"""REINFORCE, PPO and TRPO against their updates and policies, reconstructed in plain torch."""
 
 from copy import deepcopy
 from types import SimpleNamespace
@@ -43,7 +43,7 @@ def started(name, discrete, **settings):
 
 @torch.no_grad()
 def roll_out(agent, collector, value, lam, *, normalise=True, interrupt_at=None):
-    """Five steps of each environment, with advantages by equations 11 and 12 of the PPO paper."""
+    """Five steps of each environment, with advantages by GAE."""
     steps = []
     for t in range(5):
         steps.append(collector.step(agent.act(collector.observations)))
@@ -91,7 +91,7 @@ PROXIMAL = {"lam": 0.6, "epochs": 2, "value_weight": 0.7, "entropy_weight": 0.3,
 
 
 def proximal_epochs(agent, policy, value, optimiser, data, surrogate, sizes):
-    """Equation 9 of the PPO paper, on shuffled minibatches of these sizes."""
+    """PPO's whole objective, on shuffled minibatches of these sizes."""
     old, rng = deepcopy(policy).requires_grad_(False), deepcopy(agent.rng)
     for _ in range(2):
         for rows in torch.tensor(rng.permutation(10)).split(sizes):
@@ -162,7 +162,7 @@ def test_the_price_of_divergence_stays_within_bounds(bound, target_kl):
 
 
 def trust_region_step(policy, data, max_kl, backtracks):
-    """Appendix C of the TRPO paper, with the Fisher matrix written out. Gives the KL and the trial taken."""
+    """TRPO's step, with the Fisher matrix written out. Gives the KL and the trial taken."""
     policy.double()
     s, start = data.s.double(), parameters_to_vector(policy.parameters()).detach()
     old, named = deepcopy(policy).requires_grad_(False)(s), dict(policy.named_parameters())

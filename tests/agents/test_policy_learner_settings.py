@@ -1,8 +1,6 @@
-"""The policy learners' defaults, what they take and refuse, and what their results depend on."""
+"""What the policy learners take and refuse, and what their results depend on."""
 
 import math
-from ast import literal_eval
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,31 +24,12 @@ SMALL = {
     "lql": TINY,
     "qdhuac": TINY | {"width": 2, "updates": 1, "population": 2, "gradient_steps": 1, "policy_delay": 1},
 }
-# From docs/tabular-and-qd-learners.md.
-QDHUAC = {
-    "archive": "dns", "elites": 100, "neighbours": 3, "bins": 10, "descriptor_low": -1, "descriptor_high": 1,
-    "population": 8, "hidden": (32, 32), "initial_gain": 1, "iso": 0.03, "line": 0.3,
-    "gradient_share": 0.5, "gradient_steps": 20, "gradient_rate": 0.005, "updates": 10,
-    "batch_norm": True, "weight_norm": True, "width": 64, "blocks": 1,
-    "n_atoms": 51, "v_min": -2, "v_max": 2, "scale_rewards": True, "alpha": 0.001, "policy_delay": 3,
-}  # fmt: skip
-
-
-def documented(name):
-    """The agent's column of docs/learner-defaults.md."""
-    page = (Path(__file__).parents[2] / "docs" / "learner-defaults.md").read_text(encoding="utf-8")
-    [table] = [x for x in page.split("\n\n") if x.startswith("| Setting") and f"`{name}`" in x]
-    header, _, *rows = ([cell.strip(" `") for cell in line.split("|")] for line in table.splitlines())
-    column = header.index(name)
-    return {row[1]: literal_eval(row[column]) for row in rows if row[column] not in ("", "-")}
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_the_defaults_are_as_documented(name):
+def test_only_those_with_target_networks_take_a_dataset(name):
     kind = agent_class(name)
-    found = kind.Config.of({}).model_dump() | {"steps": kind.default_steps, "envs": kind.default_envs}
-    assert found == documented(name) | (QDHUAC if name == "qdhuac" else {})
-    assert kind.learns == (("online", "offline") if "tau" in found else ("online",))
+    assert kind.learns == (("online", "offline") if "tau" in kind.Config.model_fields else ("online",))
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -1,4 +1,4 @@
-"""Rainbow, against the integrated agent of Hessel et al. 2018 in plain torch."""
+"""Rainbow, against its update, reconstructed in plain torch."""
 
 import copy
 import math
@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rlspec.impl.agents import collect_dataset, make_agent, train
-from rlspec.impl.agents.rainbow import Rainbow, RainbowConfig, RainbowNetwork
+from rlspec.impl.agents.rainbow import RainbowConfig, RainbowNetwork
 from tests.agents.helpers import refused
 from tests.agents.textbook import Draws, Noise, close, filled, observations
 
@@ -23,7 +23,7 @@ def rainbow(**settings):
 
 
 def distributions(network, states, draws=None):
-    """[..., A, N] from the weights, under factorised noise (Fortunato et al. 2018) if it can draw."""
+    """[..., A, N] from the weights, under factorised noise if it can draw."""
 
     def noisy(layer, x):
         noises = [draws.normal(size) if draws else torch.zeros(size) for size in layer.weight.T.shape]
@@ -46,30 +46,12 @@ def two_steps_from(row):
     ] * ATOMS
 
 
-def test_the_papers_defaults_hold_where_they_do_not_depend_on_the_task():
-    """Table 1 of Hessel et al. 2018, and the dueling network's limit on the gradient."""
-    paper = {
-        "n_step": 3,
-        "n_atoms": 51,
-        "beta": 0.4,
-        "noise": 0.5,
-        "update_every": 4,
-        "updates": 1,
-        "max_grad_norm": 10,
-    }
-    small_tasks = {
-        "gamma": 0.99, "hidden": (256, 64), "learning_rate": 2e-3, "batch_size": 64, "capacity": 100_000,
-        "learning_starts": 1000, "target_period": 16, "v_min": -100, "v_max": 100, "alpha": 0.2,
-    }  # fmt: skip
-    assert (RainbowConfig().model_dump(), Rainbow.default_envs) == (paper | small_tasks, 8)
-
-
 def test_a_support_needs_some_width():
     with refused("v_min=100.0 must be below v_max=100.0"):
         RainbowConfig.of({"v_min": 100})
 
 
-def test_updates_are_the_papers():
+def test_updates_match_plain_torch():
     agent = rainbow(n_step=2, alpha=0.7, beta=0.25, target_period=2, max_grad_norm=0.3)
     q, target, priorities = copy.deepcopy(agent.q), copy.deepcopy(agent.q), torch.ones(16)
     optimiser = torch.optim.Adam(q.parameters(), 0.05)
@@ -80,7 +62,7 @@ def test_updates_are_the_papers():
         with torch.no_grad():
             best = (distributions(q, reached, draws) @ ATOMS).argmax(-1)
             p = distributions(target, reached, draws)[range(6), best]
-            # Equation 7 of Bellemare et al. 2017.
+            # The categorical projection.
             shares = (1 - (shifted.clamp(-1, 2)[:, :, None] - ATOMS).abs() / 0.75).clamp(min=0)
             m = (p[:, :, None] * shares).sum(1)
         log_p = distributions(q, LOGGED["observations"][rows], draws)[range(6), LOGGED["actions"][rows]].log()

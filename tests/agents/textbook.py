@@ -93,7 +93,7 @@ def q_values(critics, states, actions):
 
 
 def squashed(outputs, draws):
-    """SAC's reparameterised action and its log-density (Haarnoja et al. 2018, appendix C)."""
+    """SAC's reparameterised action and its log-density."""
     mean, log_std = outputs.chunk(2, -1)
     normal = Normal(mean, log_std.clamp(-20, 2).exp())
     u = mean + normal.scale * draws.normal(*mean.shape)
