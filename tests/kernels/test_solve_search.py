@@ -144,3 +144,14 @@ def test_a_nan_in_any_action_makes_the_residual_nan(action, alpha):
     transitions, rewards = model("uniform", 4)
     rewards[1, action] = math.nan
     assert search(transitions, rewards, alpha=alpha)[2].isnan()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("direct", "alpha"), [(True, 0.0), (False, 0.0), (True, 0.01)])
+def test_with_no_goal_a_search_ends_where_rounding_stops_it(kind, direct, alpha):
+    transitions, rewards = model(kind, 12, 40)
+    # Rewards about zero keep the values small beside their rounding.
+    *_, residual, _, _, _ = search(
+        transitions, rewards - rewards.amax(-1).mean(-1)[:, None, None], 0.99, 0.0, direct, alpha
+    )
+    assert residual.max() < 1e-12
