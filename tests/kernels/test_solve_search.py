@@ -84,6 +84,11 @@ class Search:
         values = self.search(transitions, rewards, 0.9, 1e-9, direct)[0]
         torch.testing.assert_close(values, 10 * 0.9 ** (11 - states.double()))
 
+    def test_sweeps_go_on_while_the_residual_works_its_way_back_down(self):
+        # The first round shifts both states by the first's value, which is ten times the second's.
+        stays = torch.tensor([1, 0.99], dtype=torch.float64)
+        assert self.search(stays.diag()[:, None], -torch.ones(2, 1), 0.999, 0.5, False)[2] <= 0.5
+
     @pytest.mark.parametrize(("gamma", "mass"), [(0.5, 2), (0.5, 3)])
     def test_a_model_that_does_not_contract_is_left_at_the_first_guess(self, gamma, mass):
         values, _, *measures, _ = self.search(torch.full((1, 1, 1), mass).double(), torch.ones(1, 1), gamma)
@@ -114,7 +119,8 @@ def test_a_sparse_row_goes_through_as_many_additions_as_it_has_entries(size, lon
 
 @pytest.mark.parametrize(("size", "count"), [(1, 1), (16, 16), (17, 1), (95, 1), (96, 8), (130, 130)])
 def test_a_dense_row_goes_through_an_addition_a_vector_and_four_across_the_lanes(size, count):
-    assert size / 16 + 4 <= search(*with_entries(size, [[count] * 2] * size))[-1] <= size / 16 + 5
+    terms = search(*with_entries(size, [[count] * 2] * size))[-1].item()
+    assert terms in {math.ceil(size / 16) + 4, size // 16 + 5}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
