@@ -152,6 +152,13 @@ def test_a_large_chain_is_mixed_by_a_matrix_product_in_the_wider_dtype(dtypes, s
     assert ("aten::matmul" in operators_in(lambda: models.chain_of(transitions, policy))) == multiplied
 
 
+@pytest.mark.parametrize("batch", [(), (2,), (2, 5), (2, 1, 5)])
+def test_an_expectation_takes_any_batch_axes(batch):
+    transitions, rewards = model("uniform", 4, *batch)
+    due = torch.einsum("...sat,...t->...sa", transitions, rewards[..., 0])
+    torch.testing.assert_close(models.expected(transitions, rewards[..., 0]), due)
+
+
 def test_one_mdp_is_backed_up_by_a_product_with_a_vector():
     transitions, rewards = model("uniform", 4)
     assert "aten::mv" in operators_in(lambda: models.expected(transitions, rewards[:, 0]))
