@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from rlspec.auditing.buffers.plan import Plan, planned
-from rlspec.auditing.buffers.run import EXERCISED
+from rlspec.auditing.buffers.run import BY_CHANCE, EXERCISED, PAIRS
 from rlspec.auditing.buffers.search import CHECK, Found, Tally, failure, ladder, search, shrunk
 from rlspec.auditing.generators import seeded
 from rlspec.checking.api import concluded
@@ -29,7 +29,7 @@ def audit_buffer(
     seed: int | None = None,
     profile: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
-    false_alarm: float = 1e-6,
+    false_alarm: float = 1e-9,
     **options: Any,
 ) -> Report:
     """Hold the structures that `make` builds to a plain list, over many short programs.
@@ -37,7 +37,7 @@ def audit_buffer(
     make         takes, by name, any of the kind's parameters and `seed`; docs/buffers.md has the protocol
     kind         ring, n_step, sequence, prioritised, recent, grid, cvt, dns, unstructured or target
     timeout      the seconds that one call of a method may take
-    false_alarm  bounds the chance that any frequency test of this audit fails a correct sampler
+    false_alarm  bounds the chance that any test of the draws in this audit fails a correct sampler
     options      a parameter's value, a list of values to try, or a convention
     """
     __tracebackhide__ = True
@@ -46,7 +46,8 @@ def audit_buffer(
     depth = chosen_profile(profile)
     plan = planned(make, kind, options, chosen_seed(seed, depth), false_alarm)
     examples = depth.random_cases // _CASES_A_PROGRAM
-    plan = replace(plan, level=false_alarm / (len(ladder(plan)) + examples))
+    tests = examples + sum(1 + moves.count(PAIRS) for _, moves in ladder(plan))
+    plan = replace(plan, level=false_alarm / tests)
     tally = Tally()
     blank = Report(Verdict.PASSED, kind, label_of(make), _listed(options) or "buffer audit", plan.seed, 0)
     with seeded(plan.seed), time_limit(timeout), witnessed(blank, "It was last in {}.".format):
@@ -58,7 +59,7 @@ def audit_buffer(
     return concluded(report, raises)
 
 
-def start(make: Callable[..., Any], kind: str, *, seed: int = 0, level: float = 1e-6, **options: Any) -> Any:
+def start(make: Callable[..., Any], kind: str, *, seed: int = 0, level: float = 1e-9, **options: Any) -> Any:
     """One structure beside its plain list. A move that shows a difference raises an AssertionError."""
     plan = planned(make, kind, options, seed, level)
     return plan.start(plan.choices()[0])
@@ -68,7 +69,7 @@ def _survived(report: Report, plan: Plan, tally: Tally, false_alarm: float) -> R
     if EXERCISED not in tally.shown:
         problem = "It never yielded anything once it had to overwrite or evict, so too little was compared."
         return replace(report, verdict=Verdict.UNCHECKED, problem=problem, cases=0)
-    note = f"Frequencies fit. A correct sampler fails this audit with probability under {false_alarm:g}."
+    note = f"The draws fit. A correct sampler fails this audit with probability under {false_alarm:g}."
     return replace(
         report,
         notes=(note,) if "frequencies" in tally.shown else (),
@@ -136,7 +137,7 @@ def _source(plan: Plan, found: Found) -> str:
         **{k: x for k, x in plan.conventions.items() if x != plan.kind.conventions[k][0]},
     }
     options |= {"seed": plan.seed} if plan.seed else {}
-    options |= {"level": plan.level} if found.violation.aspect == "frequencies" else {}
+    options |= {"level": plan.level} if found.violation.aspect in BY_CHANCE else {}
     lines = ["from rlspec.auditing.buffers import start"]
     # Loading the running script would run its audit again.
     if target and getattr(plan.make, "__module__", None) != "__main__":
@@ -146,7 +147,7 @@ def _source(plan: Plan, found: Found) -> str:
     lines.append(f"run = start({', '.join(filter(None, ['make', repr(plan.name), _listed(options)]))})")
     for (name, arguments), comment in zip(program.moves, program.comments, strict=True):
         lines.append(f"run.{name}({', '.join(map(repr, arguments))})" + f"  # {comment}" * bool(comment))
-    return "\n".join(lines + ["run.check()"] * (program.moves[-1:] != [CHECK]))
+    return "\n".join(lines + ["run.check()"] * (program.moves[-1:] not in ([CHECK], [PAIRS])))
 
 
 def _listed(options: Mapping[str, Any]) -> str:

@@ -1,9 +1,10 @@
 """Quality-diversity archives beside their plain list.
 
-Candidate c has the solution [c, c + 1/2]. A move gives it as (fitness, x, y), where x and y run from 0 at the
-low bound to 1 at the high one. Where the rules leave a choice, the list adopts the archive's.
+Candidate c has the solution [c, an awkward number]. A move gives it as (fitness, x, y), where x and y run
+from 0 at the low bound to 1 at the high one. Where the rules leave a choice, the list adopts the archive's.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from itertools import count, product
 from typing import Any
@@ -11,8 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlspec.auditing.buffers.numbering import SCALES, awkward, single
+from rlspec.auditing.buffers.pairs import Positions
 from rlspec.auditing.buffers.run import (
     EXERCISED,
+    PAIRS,
     ROUNDING,
     Move,
     Rows,
@@ -26,6 +30,8 @@ from rlspec.reference import stateful as model
 from rlspec.reference.stateful import Elite, Point
 
 FITNESSES = (1.0, 0.0, -3.0, 0.5, 2.0, 9.0)
+# Each beats the one before, but not once it is rounded, clipped, or held to a margin or a finite floor.
+_RISING = (-3e7, -2e7, -1000.2, -1000.1, -2e-9, 0.0, 1e-9, 2e-9, 0.1, 0.10001, 1000.1, 1000.2, 2e7, 3e7)
 COORDINATES = (0.0, 1.0, 0.5, 0.25, 0.75, 0.1, 0.9, -0.5, 1.5)
 # Within this many cell widths of an edge, rounding or a library's margin decides the side.
 _EDGE = 1e-4
@@ -43,7 +49,7 @@ class ArchiveRun(Run):
         self._numbers = count(1)
 
     def add(self, *candidates: Candidate) -> None:
-        batch = [Elite(next(self._numbers), fitness, self.placed(x, y)) for fitness, x, y in candidates]
+        batch = [Elite(next(self._numbers), single(value), self.placed(x, y)) for value, x, y in candidates]
         self._all |= {elite.number: elite for elite in batch}
         self.comment = "; ".join(map(_described, batch))
         self.give("add", **_arrays(batch))
@@ -57,6 +63,9 @@ class ArchiveRun(Run):
             self.shown.add(EXERCISED)
         self.held = kept
         self.check_length(len(kept))
+        # So that whatever it caches for drawing can go stale.
+        if kept and self.offers("sample"):
+            self.draw(len(kept) + 1)
 
     def reload(self) -> None:
         super().reload()
@@ -65,7 +74,13 @@ class ArchiveRun(Run):
 
     def check(self) -> None:
         if self.held and self.offers("sample"):
-            self.check_frequencies([f"c{x.number}" for x in self.held], np.ones(len(self.held)), self._draw)
+            self.check_frequencies([f"c{x.number}" for x in self.held], np.ones(len(self.held)))
+
+    def pairs(self) -> None:
+        """Whether parents are drawn independently. Neighbours are those in the order of `elites()`."""
+        if self.offers("sample"):
+            places = np.arange(len(self.held))
+            self.check_pairs([f"c{x.number}" for x in self.held], places, np.zeros_like(places))
 
     @staticmethod
     def ladder(settings: Settings) -> list[list[Move]]:
@@ -77,7 +92,28 @@ class ArchiveRun(Run):
             [("add", (better, worse)), ("reload", ()), ("add", (worse,)), ("add", leaders)],
             [*(("add", (candidate,)) for candidate in border), ("add", ((0.5, -0.5, 1.5), (0.0, 1.5, 0.1)))],
             [("add", leaders), ("add", tuple(border)), ("add", leaders)],
+            [("add", ((fitness, 0.1, 0.1),)) for fitness in _RISING],
+            [("add", ((fitness, 0.1, 0.1),)) for fitness in reversed(_RISING)],
+            # In one batch, in both orders.
+            [
+                ("add", ((low, 0.1, 0.1), (high, 0.1, 0.1), (high, 0.9, 0.9), (low, 0.9, 0.9)))
+                for low, high in zip(_RISING[::2], _RISING[1::2], strict=True)
+            ],
         ]
+
+    @staticmethod
+    def room(settings: Settings) -> tuple[float, ...]:
+        return (
+            settings.get("capacity", 0),
+            len(settings.get("centroids", ())),
+            math.prod(settings.get("shape", ())),
+        )
+
+    @staticmethod
+    def crowding(settings: Settings) -> list[list[Move]]:
+        spots = (0.1, 0.3, 0.55, 0.7, 0.9)
+        rows = [tuple((float(5 * i + j), x, y) for j, y in enumerate(spots)) for i, x in enumerate(spots)]
+        return [[*(("add", row) for row in rows), PAIRS]]
 
     def fields(self) -> Sequence[str]:
         return ("solutions", "fitness", "descriptors")
@@ -122,7 +158,7 @@ class ArchiveRun(Run):
             raise Violation("elites", f"c{max(kept, key=kept.count).number} is held twice.")
         return kept
 
-    def _draw(self, size: int) -> NDArray[np.int64] | None:
+    def draw(self, size: int) -> Positions | None:
         rows = self.sample(size, len(self.held))
         if rows is None:
             return None
@@ -160,6 +196,12 @@ class _TiledRun(ArchiveRun):
         super().begin()
         self._cells: dict[Point, Hashable] = {}
 
+    @staticmethod
+    def ladder(settings: Settings) -> list[list[Move]]:
+        # Just short of the middle, where many cells end: a descriptor that is rounded crosses over.
+        near: list[Move] = [("add", ((float(k), x, x),)) for k, x in enumerate((0.45, 0.55, 0.4999, 0.505))]
+        return [*ArchiveRun.ladder(settings), near]
+
     def choices(self, point: Point) -> list[Hashable]:
         raise NotImplementedError
 
@@ -176,12 +218,12 @@ class _TiledRun(ArchiveRun):
         """Fill those cells of a new archive, and see whom the point evicts."""
         with guarded("add or elites, on a descriptor at a cell's edge"):
             archive = self.build()
-            for number, cell in enumerate(cells):
+            for number, cell in enumerate(cells, 1):
                 archive.add(**_arrays([Elite(number, 1.0, self.centre(cell))]))
-            archive.add(**_arrays([Elite(len(cells), 2.0, point)]))
+            archive.add(**_arrays([Elite(len(cells) + 1, 2.0, point)]))
             rows = self.read(archive.elites(), "elites")
         left = rows[self.key][:, 0].tolist() if rows else []
-        return next((cell for number, cell in enumerate(cells) if number not in left), cells[0])
+        return next((cell for number, cell in enumerate(cells, 1) if number not in left), cells[0])
 
 
 class GridRun(_TiledRun):
@@ -216,16 +258,30 @@ class CVTRun(_TiledRun):
 
 
 class UnstructuredRun(ArchiveRun):
-    """Descriptors coincide or lie ten radii apart, so each distinct one acts as a cell."""
+    """Descriptors lie in clusters well under a radius wide and well over one apart, which act as cells."""
+
+    @staticmethod
+    def ladder(settings: Settings) -> list[list[Move]]:
+        near: list[Move] = [("add", (x,)) for x in ((1.0, 0.0, 0.0), (2.0, 0.003, 0.0), (0.5, 0.0, 0.016))]
+        return [*ArchiveRun.ladder(settings), near]
 
     def bounds(self) -> tuple[Point, Point]:
         return (0.0, 0.0), (100 * self.settings["radius"],) * 2
 
     def cell_of(self, point: Point) -> Hashable:
-        return point
+        return tuple(round(x / self.settings["radius"]) for x in point)
 
 
 class DNSRun(ArchiveRun):
+    @staticmethod
+    def ladder(settings: Settings) -> list[list[Move]]:
+        spots = [(float(k * 5 % 11), k * 7 % 13 - 6, k * k % 17 - 8) for k in range(12)]
+        scaled: list[list[Move]] = [
+            [("add", ((fitness, x * scale, y * scale),)) for fitness, x, y in spots]
+            for scale in (2.0**-7, 1e4)
+        ]
+        return [*ArchiveRun.ladder(settings), *scaled]
+
     def judge(self, batch: Sequence[Elite], kept: Sequence[Elite]) -> None:
         pool, selection = [*self.held, *batch], self.settings["selection"]
         scores = model.novelties(pool, self.settings["k"], self.settings["rivals"])
@@ -240,10 +296,14 @@ class DNSRun(ArchiveRun):
 
 def _arrays(batch: Sequence[Elite]) -> dict[str, NDArray[np.float32]]:
     return {
-        "solutions": np.array([[x.number, x.number + 0.5] for x in batch], np.float32),
+        "solutions": np.array([[x.number, _entry(x.number)] for x in batch], np.float32),
         "fitness": np.array([x.fitness for x in batch], np.float32),
         "descriptors": np.array([x.descriptor for x in batch], np.float32),
     }
+
+
+def _entry(number: int) -> float:
+    return awkward(number, SCALES[number % len(SCALES)])
 
 
 def _described(elite: Elite) -> str:

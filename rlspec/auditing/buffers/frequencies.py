@@ -6,6 +6,7 @@ independent, stratified or without replacement. A union bound covers both sides 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +21,28 @@ def draws_to_reach(probabilities: NDArray[np.float64], level: float) -> int:
     return math.ceil(_threshold(len(probabilities), level) / float(probabilities.min())) + 1
 
 
-def outlier(counts: NDArray[np.int64], probabilities: NDArray[np.float64], level: float) -> int | None:
-    """An item drawn too often or too seldom. For a correct sampler there is one with probability <= level."""
+def _surprise(seen: Any, total: int, probability: Any) -> Any:
+    sides = ((seen, total * probability), (total - seen, total * (1 - probability)))
+    return sum(count * np.log(np.maximum(count, 1) / due) for count, due in sides)
+
+
+def outlier(
+    counts: NDArray[np.int64], probabilities: NDArray[np.float64], level: float, slack: float = 0.0
+) -> int | None:
+    """An item drawn too often or too seldom. For a correct sampler there is one with probability <= level.
+
+    Such a sampler's odds of an item against the rest may be off by the share `slack`.
+    """
     if len(counts) < 2:
         return None
-    total = counts.sum()
-    surprise = np.zeros(len(counts))
-    for seen, due in ((counts, total * probabilities), (total - counts, total * (1 - probabilities))):
-        surprise += seen * np.log(np.maximum(seen, 1) / due)
+    total = int(counts.sum())
+    least, most = (probabilities / (probabilities + (1 - probabilities) * x) for x in (1 + slack, 1 - slack))
+    surprise = _surprise(counts, total, np.clip(counts / total, least, most))
     rejected = surprise > _threshold(len(counts), level)
     # An item that cannot be reached explains the others' excess.
     return int(np.lexsort((surprise, rejected & (counts == 0)))[-1]) if rejected.any() else None
+
+
+def too_often(seen: int, trials: int, chance: float, level: float) -> bool:
+    """True with probability <= level, if each trial has at most that chance given the earlier ones."""
+    return 0 < chance * trials < seen and bool(_surprise(seen, trials, chance) > -math.log(level))

@@ -30,6 +30,8 @@ def audit_impl(name: str, device: str = "cpu", profile: str | None = None, seed:
 
     kind, options = STRUCTURES[name]
     seed = chosen_seed(seed, chosen_profile(profile))
+    if "continuous" in KINDS[kind].sweeps:
+        options = {**options, "continuous": [False, True]}
     make = getattr(stateful, name)
     make = make if kind == "target" else partial(make, device=device, seed=seed)
     report = audit_buffer(make, kind, raises=False, seed=seed, profile=profile, **options)

@@ -16,6 +16,8 @@ from rlspec.auditing.buffers.run import Kind, Run, Settings
 
 _COUNTS = ("capacity", "envs", "n", "length", "k", "period")
 _SHARES = ("gamma", "alpha", "beta", "tau", "epsilon", "fraction")
+# These describe what is added, so `make` need not know them.
+_OF_THE_DATA = {"continuous"}
 _LARGEST_CAPACITY = 256
 
 
@@ -86,7 +88,7 @@ def planned(make: Callable[..., Any], name: str, options: Settings, seed: int, l
     signature = inspect.signature(make)
     passed = {key for key in (*kind.sweeps, "seed") if key in signature.parameters}
     if any(x.kind is x.VAR_KEYWORD for x in signature.parameters.values()):
-        passed |= {key for key in kind.sweeps if key in options or key not in kind.optional}
+        passed |= {key for key in kind.sweeps if key in options or key not in kind.optional} - _OF_THE_DATA
     try:
         signature.bind(*[None] * (name == "target"), **dict.fromkeys(passed))
     except TypeError as error:
@@ -96,7 +98,7 @@ def planned(make: Callable[..., Any], name: str, options: Settings, seed: int, l
     for key, values in kind.sweeps.items():
         if key in options:
             given = options[key] if isinstance(options[key], list) and key != "centroids" else [options[key]]
-            if not given or (len(given) > 1 and key not in passed):
+            if not given or (len(given) > 1 and key not in passed | _OF_THE_DATA):
                 raise ValueError(f"{key} needs one value, or several if make takes {key}")
             values = [_checked(key, value) for value in given]
         elif key not in passed:
@@ -113,6 +115,10 @@ def planned(make: Callable[..., Any], name: str, options: Settings, seed: int, l
 
 def _checked(name: str, value: Any) -> Any:
     """The value as plain Python, with tuples for arrays."""
+    if name == "continuous":
+        if not isinstance(value, bool):
+            raise ValueError(f"continuous must be True or False, not {value!r}")
+        return value
     if name in _COUNTS:
         most = 1000 if name == "period" else _LARGEST_CAPACITY
         if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:

@@ -9,7 +9,7 @@ class Readout(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.tensor([2.0, -3.0]))
+        self.weight = nn.Parameter(torch.tensor([2.1, -30000.7]))
         self.inner = nn.BatchNorm1d(1)
 
     def forward(self) -> Tensor:
@@ -20,4 +20,9 @@ class Readout(nn.Module):
     def change(self, time: int) -> None:
         with torch.no_grad():
             for number, tensor in enumerate((*self.parameters(), *self.buffers()), 1):
-                tensor += number + time % 3
+                change = number + time % 3
+                tensor += (
+                    (change + 0.1) * (-1 if time % 4 == 3 else 1) if tensor.is_floating_point() else change
+                )
+            # Far enough that a small share of the move still shows in so large a weight.
+            self.weight[1] -= 1000

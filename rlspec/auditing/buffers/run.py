@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rlspec.auditing.buffers.frequencies import draws_to_reach, outlier
+from rlspec.auditing.buffers.frequencies import draws_to_reach, outlier, too_often
+from rlspec.auditing.buffers.pairs import CALLS, Coincidence, Positions, coincidences, excess, in_pairs
 from rlspec.auditing.generators import seed_globally
 from rlspec.checking.backends import to_numpy
 from rlspec.checking.locating import describe_exception
@@ -28,7 +29,12 @@ SCRIBBLE = -7
 EXERCISED = "exercised"
 # Sums of up to 32 terms, and powers, in float32.
 ROUNDING = 32 * 2.0**-23
-_LEAST_DRAWS, _MOST_DRAWS, _LARGE_BATCH = 4096, 200_000, 512
+_LEAST_DRAWS, _MOST_DRAWS, _LARGE_BATCH = 5632, 200_000, 512
+# For a sampler that must be asked for small batches.
+_MOST_CALLS = 512
+PAIRS: Move = ("pairs", ())
+# The aspects that are judged by chance, at a run's `level`.
+BY_CHANCE = ("frequencies", "independence")
 
 
 class Violation(AssertionError):
@@ -57,7 +63,7 @@ class Kind:
 
 
 class Run:
-    """`build()` makes the user's structure. `level` is the false-alarm rate of one `check()`."""
+    """`build()` makes the user's structure. `level` is the false-alarm rate of one `check()` or `pairs()`."""
 
     # The first column of this field numbers the items.
     key: ClassVar[str]
@@ -69,7 +75,7 @@ class Run:
         self.shown: set[str] = set()
         # The last move, in words.
         self.comment = ""
-        self._takes_large = True
+        self._takes_large, self._repeats = True, False
         seed_globally(seed)
         self.begin()
 
@@ -84,6 +90,16 @@ class Run:
     def ladder(settings: Settings) -> list[list[Move]]:
         """The programs that always run."""
         raise NotImplementedError
+
+    @staticmethod
+    def room(settings: Settings) -> tuple[float, ...]:
+        """A key that grows with the number of items that it can hold, and then with their differences."""
+        return ()
+
+    @staticmethod
+    def crowding(settings: Settings) -> list[list[Move]]:
+        """The programs that run only on the settings with the most room."""
+        return []
 
     def reload(self) -> None:
         """Carry on with a new structure, given the old one's state_dict."""
@@ -100,8 +116,11 @@ class Run:
             return callable(getattr(self.subject, method, None))
 
     def give(self, method: str, *positional: NDArray[Any], **named: NDArray[Any]) -> None:
+        before = {name: array.tobytes() for name, array in named.items()}
         with guarded(method):
             getattr(self.subject, method)(*positional, **named)
+        if changed := [name for name, array in named.items() if array.tobytes() != before[name]]:
+            raise Violation("inputs", f"{method}() changed the caller's array of {changed[0]}.")
         for array in (*positional, *named.values()) if self.scribble else ():
             array.flags.writeable = True
             array[...] = ~array if array.dtype == bool else SCRIBBLE
@@ -133,6 +152,8 @@ class Run:
             rows = self.read(self.subject.sample(size), "sample")
         if rows and not min(size, items) <= (count := len(rows[self.key])) <= size:
             raise Violation("shapes", f"sample({size}) gave {count} rows.", count, size)
+        if rows and not self._repeats:
+            self._repeats = len(np.unique(rows[self.key][:, 0])) < count
         return rows
 
     def read(self, returned: Any, method: str) -> Rows | None:
@@ -158,30 +179,64 @@ class Run:
     def fields(self) -> Sequence[str]:
         raise NotImplementedError
 
-    def check_frequencies(
-        self, names: Sequence[str], odds: Floats, draw: Callable[[int], NDArray[np.int64] | None]
-    ) -> None:
-        """`draw(size)` samples about that many, and gives their positions in `names`."""
+    def draw(self, size: int) -> Positions | None:
+        """Sample about that many, compare them, and give their positions among the items."""
+        raise NotImplementedError
+
+    def check_frequencies(self, names: Sequence[str], odds: Floats, slack: float = 0.0) -> None:
         probabilities, counts = odds / odds.sum(), np.zeros(len(names), np.int64)
         wanted = max(draws_to_reach(probabilities, self.level), _LEAST_DRAWS if len(names) > 1 else 1)
-        while counts.sum() < min(wanted, _MOST_DRAWS):
-            drawn = draw(_LARGE_BATCH)
-            drawn = draw(1) if drawn is None else drawn
+        size, most = _LARGE_BATCH, _MOST_DRAWS
+        if not self._repeats:
+            # Without replacement, a batch of everything shows nothing, and only one row follows unequal odds.
+            size = 1 if np.ptp(odds) else max(len(names) // 2, 1)
+            most = _MOST_CALLS * size
+        while counts.sum() < min(wanted, most):
+            drawn = self.draw(size)
+            drawn = self.draw(1) if drawn is None else drawn
             if drawn is None:
                 return
             counts += np.bincount(drawn, minlength=len(names))
-        at = outlier(counts, probabilities, self.level)
-        if at is not None:
-            total = int(counts.sum())
-            came = f"came up {counts[at]:,} times" if counts[at] else "never came up"
-            raise Violation(
-                "frequencies",
-                f"{names[at]} {came} in {total:,} draws; its probability is {probabilities[at]:.4g}, "
-                f"or about {probabilities[at] * total:,.0f} draws.",
-                float(counts[at] / total),
-                float(probabilities[at]),
-            )
+        _judge_counts(names, counts, probabilities, self.level, slack, "draws")
         self.shown.add("frequencies")
+
+    def check_pairs(
+        self, names: Sequence[str], places: Positions, envs: Positions, *others: Coincidence
+    ) -> None:
+        """Judge batches of two of these equally likely items, and `others` with them."""
+        items, level = len(names), self.level / 2
+        if items < 3 or (batches := in_pairs(self.draw)) is None:
+            return
+        self.comment = f"{CALLS} batches of two from {items} rows"
+        found = [*coincidences(batches, places, envs), *others]
+        if common := excess(found, level):
+            seen, calls = int(common.seen.sum()), len(common.seen)
+            problem = (
+                f"In {seen} of {calls} calls, sample() {common.what}. A correct sampler does so with "
+                f"probability at most {common.chance:.2g}, or in about {common.chance * calls:.0f} of them."
+            )
+            raise Violation("independence", problem, seen / calls, common.chance)
+        counts = np.bincount(batches.ravel(), minlength=items)
+        _judge_counts(names, counts, np.full(items, 1 / items), level, 0.0, "draws in batches of two")
+        # Whether a sampler of slices would have failed.
+        spots = len(np.unique(places))
+        if too_often(CALLS * (spots - 1) // spots, CALLS, 4 * (spots - 1) / spots**2, level / len(found)):
+            self.shown.add("independence")
+
+
+def _judge_counts(
+    names: Sequence[str], counts: Positions, probabilities: Floats, level: float, slack: float, draws: str
+) -> None:
+    at, total = outlier(counts, probabilities, level, slack), int(counts.sum())
+    if at is not None:
+        came = f"came up {counts[at]:,} times" if counts[at] else "never came up"
+        raise Violation(
+            "frequencies",
+            f"{names[at]} {came} in {total:,} {draws}; its probability is {probabilities[at]:.4g}, "
+            f"or about {probabilities[at] * total:,.0f} draws.",
+            float(counts[at] / total),
+            float(probabilities[at]),
+        )
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, configuration, stateful
 from hypothesis import strategies as st
 
 from rlspec.auditing.buffers.plan import Plan
-from rlspec.auditing.buffers.run import Move, Settings, Violation
+from rlspec.auditing.buffers.run import PAIRS, Move, Settings, Violation
 from rlspec.checking.report import Verdict
 from rlspec.checking.watching import Fatal
 
@@ -67,8 +67,11 @@ class Tally:
 
 
 def ladder(plan: Plan) -> list[tuple[Settings, list[Move]]]:
+    run = plan.kind.run
+    roomiest = max(reversed(plan.choices()), key=lambda choice: run.room(plan.settings(choice)))
     return [
-        (choice, moves) for choice in plan.covering() for moves in plan.kind.run.ladder(plan.settings(choice))
+        *((choice, moves) for choice in plan.covering() for moves in run.ladder(plan.settings(choice))),
+        *((roomiest, moves) for moves in run.crowding(plan.settings(roomiest))),
     ]
 
 
@@ -95,7 +98,8 @@ def failure(plan: Plan, choice: Settings, moves: Sequence[Move], scribble: bool 
 
 def shrunk(plan: Plan, found: Found) -> Found:
     """Hypothesis cannot shrink the ladder's programs, so one shrinker serves both sources."""
-    attempts, progress = 0, True
+    # With fewer rows, an excess of pairs is only less clear.
+    attempts, progress = 0, found.program.moves[-1:] != [PAIRS]
     while progress:
         progress = False
         for choice, moves in _simpler(
@@ -122,14 +126,18 @@ def _simpler(plan: Plan, choice: Settings, moves: list[Move]) -> Iterator[tuple[
         for at in range(0, len(moves), width):
             yield choice, moves[:at] + moves[at + width :]
     for at, (name, arguments) in enumerate(moves):
-        variants = [
-            (name, arguments[:k] + arguments[k + 1 :]) for k in range(len(arguments)) if len(arguments) > 1
-        ]
+        count = len(arguments)
+        variants = [(name, arguments[: count // 2])] if count > 3 else []
+        variants += [(name, arguments[:k] + arguments[k + 1 :]) for k in range(count) if count > 1]
         for k, ends in enumerate(arguments):
             if isinstance(ends, str) and ends != ".":
                 variants += [
                     (name, (*arguments[:k], x, *arguments[k + 1 :])) for x in {".": 0, ends[:-1] or ".": 0}
                 ]
+        if name == "scale" and arguments != (1.0,):
+            variants.append((name, (1.0,)))
+        if name == "fill" and arguments[0] > 1:
+            variants += [(name, (steps,)) for steps in (arguments[0] // 2, arguments[0] - 1)]
         for variant in variants:
             yield choice, [*moves[:at], variant, *moves[at + 1 :]]
         if name == "extend":

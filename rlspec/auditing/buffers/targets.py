@@ -1,11 +1,10 @@
 """Target networks beside their plain list of weights."""
 
-from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from rlspec.auditing.buffers.run import EXERCISED, ROUNDING, Move, Run, Settings, Violation, guarded
+from rlspec.auditing.buffers.run import EXERCISED, ROUNDING, Move, Run, Settings, Violation, guarded, show
 from rlspec.checking.backends import to_numpy
 from rlspec.reference.stateful import target_after
 
@@ -20,6 +19,8 @@ class TargetRun(Run):
 
         self.online, self.steps, self._trained = Readout(), 0, 0
         self.exact = self._online()
+        # The largest size that each weight has had, which its rounding follows.
+        self._sizes = np.abs(np.array(self.exact, float))
         build = self.build
         self.build = lambda: build(self.online)
         super().begin()
@@ -29,7 +30,9 @@ class TargetRun(Run):
         """Change every weight of the online network, as an optimiser and a batch norm would."""
         self._trained += 1
         self.online.change(self._trained)
-        self.comment = f"the online weights become {[float(x) for x in self._online()]}"
+        weights = np.array(self._online(), float)
+        self._sizes = np.maximum(self._sizes, np.abs(weights))
+        self.comment = f"the online weights become {show(weights)}"
         self._compare("After a change to the online network and no step")
 
     def step(self) -> None:
@@ -68,12 +71,10 @@ class TargetRun(Run):
             raise Violation("mode", "A target in evaluation mode cannot keep running statistics of its own.")
         # Each update rounds, and its error decays by 1 - tau.
         updates = min(self.steps + 1, 1 / max(self.settings["tau"], 1e-3))
-        for name, value, exact in zip(_NAMES, got[:-1], map(float, self.exact), strict=True):
-            if not np.abs(value - exact) <= ROUNDING / 8 * updates * _largest(self._online()):
+        for name, value, exact, size in zip(
+            _NAMES, got[:-1], map(float, self.exact), self._sizes, strict=True
+        ):
+            if not np.abs(value - exact) <= ROUNDING / 8 * updates * size:
                 raise Violation(
                     name, f"{when}, the target's {name} is {value:.7g}, exactly {exact:.7g}.", value, exact
                 )
-
-
-def _largest(weights: Sequence[Fraction]) -> float:
-    return float(max(map(abs, weights)))
