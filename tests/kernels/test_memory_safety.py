@@ -138,6 +138,16 @@ def test_a_thread_of_a_tabular_learner_moves_only_its_runs(kind, monkeypatch):
     torch.testing.assert_close(part._tables, due._tables, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [nearest.closest, solve.search, tabular_cpu.numba_body.storm_ac],
+    ids=["nearest", "body_of_the_solver", "tabular"],
+)
+def test_threads_can_run_a_body_at_once_and_processes_share_its_compilation(body):
+    assert body.targetoptions["nogil"]
+    assert body.stats.cache_path
+
+
 @pytest.mark.slow
 def test_with_every_index_checked(tmp_path):
     """Fences cannot guard what a body allocates for itself. These settings do, but need a compilation."""

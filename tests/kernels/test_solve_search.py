@@ -161,3 +161,8 @@ def test_with_no_goal_a_search_ends_where_rounding_stops_it(kind, direct, alpha)
         transitions, rewards - rewards.amax(-1).mean(-1)[:, None, None], 0.99, 0.0, direct, alpha
     )
     assert residual.max() < 1e-12
+
+
+def test_a_singular_system_gives_infinite_values():
+    ones = torch.ones(1, 1, dtype=torch.float64)
+    assert cpu.policy_values(2 * ones[None], ones, ones, 0.5).item() == math.inf

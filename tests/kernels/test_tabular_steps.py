@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rlspec.impl.agents.many_mdps import QLearningRuns, StormRuns
+from rlspec.impl.agents.optimiser import NonFiniteError
 from rlspec.impl.kernels.tabular import draws
 from rlspec.impl.kernels.tabular.numba_body import sweep_in_order
 from tests.agents.test_many_mdps import mdps
@@ -72,6 +73,13 @@ class Steps:
         fused, plain = (kind(*mdps(1, 5), **settings) for _ in range(2))
         fused.steps = plain.steps = 2**33 - 2
         assert_same_steps(fused, plain, 4)
+
+    def test_a_row_of_nan_leads_to_an_action_that_exists(self):
+        runs = two_states(QLearningRuns, 1, 1, actions=3, epsilon=0)
+        runs._tables["q"].fill_(math.nan)
+        with pytest.raises(NonFiniteError):
+            runs.run(3)
+        assert runs.table("visits").sum(-1).flatten().tolist() == [3, 0]
 
     @SIDES
     @every_learner

@@ -2,6 +2,7 @@
 
 import math
 from importlib import import_module
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -46,7 +47,7 @@ class TestScan:
     @pytest.mark.parametrize("name", scan.OPERATORS)
     @pytest.mark.parametrize(
         ("layout", "shape", "side"),
-        [("batch_major", (2, 12), "end"), ("time_major", (5, 5), "end"), ("batch_major", (1, 9), "start")],
+        [("batch_major", (2, 12), "end"), ("time_major", (7, 5), "end"), ("batch_major", (1, 9), "start")],
     )
     def test_it_stays_inside_its_arrays(self, name, layout, shape, side, monkeypatch):
         fence_outputs(monkeypatch, side)
@@ -64,6 +65,13 @@ class TestScan:
             return fenced(torch.empty_strided(x.shape, order, dtype=x.dtype).copy_(x), "end")
 
         scan.assert_matches_loop(name, scan.on_arrays(spaced, case))
+
+    @pytest.mark.parametrize("shape", [(3, 5), (2, 2, 3), (1, 3), (3, 1)], ids=str)
+    @pytest.mark.parametrize("odd_one", ["rewards", "values"])
+    @pytest.mark.parametrize("layout", ["time_major", "every_other"])
+    def test_one_array_is_laid_out_unlike_the_rest(self, shape, odd_one, layout):
+        case = scan.inputs("gae", shape)
+        scan.assert_matches_loop("gae", case | {odd_one: scan.LAYOUTS[layout](case[odd_one])})
 
     @pytest.mark.parametrize(
         ("name", "key"), [("gae", "rewards"), ("n_step_return", "rewards"), ("retrace", "log_ratios")]
@@ -156,3 +164,22 @@ class TestSolve(Search):
         assert self.search(*model(kind, 9), gamma, 1e-9, direct)[2] <= 1e-9
         assert rounds.call_count <= most_rounds
         assert solved.called == solves
+
+    @pytest.mark.parametrize(("direct", "sweeps", "solves"), [(False, 1 + 8 + 4, 0), (True, 3, 2)])
+    def test_steps_that_gain_nothing_are_given_up(self, direct, sweeps, solves, monkeypatch):
+        """Sweeps get S + 1 / (1 - gamma) idle rounds. Solves begin after 2 + S / 8, and get one."""
+        steps = {name: Mock(side_effect=lambda chain, paid, *_: paid) for name in ("_sweep", "_eliminate")}
+        for name, step in steps.items():
+            monkeypatch.setattr(module("solve.triton_body"), name, step)
+        self.search(*model("uniform", 8, n_actions=1), 0.75, 1e-9, direct)
+        assert [step.call_count for step in steps.values()] == [sweeps, solves]
+
+    @pytest.mark.parametrize("reward", [math.nan, math.inf])
+    def test_values_that_cannot_be_finite_take_one_round(self, reward, monkeypatch):
+        rounds, (transitions, rewards) = (
+            spy(monkeypatch, module("solve.triton_body"), "_back_up"),
+            model("uniform", 3),
+        )
+        rewards[1, 1] = reward
+        assert self.search(transitions, rewards)[2] == math.inf
+        assert rounds.call_count == 1

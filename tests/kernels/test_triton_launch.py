@@ -145,3 +145,16 @@ def test_the_solver_pads_to_a_power_of_two_and_loads_widely_where_it_can(states,
     assert found == constants
     assert warps in POWERS_OF_TWO
     assert constants[0] ** 2 <= 32 * 32 * warps, "a thread holds at most 32 entries in its registers"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([(3, 2, 3), (4, 2)], r"rewards has axes \[\.\.\., S, A\]"),
+        ([(3, 2, 3), (3, 4)], r"rewards has axes \[\.\.\., S, A\]"),
+        ([(3, 2, 4), (3, 2)], r"transitions has axes \[\.\.\., S, A, S\]"),
+    ],
+)
+def test_the_solver_refuses_sizes_that_it_would_overrun(shapes, message):
+    with pytest.raises(ValueError, match=message):
+        solve.search(*map(torch.empty, shapes), 0.9, 0.0, True, 0.0)
