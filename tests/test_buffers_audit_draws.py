@@ -91,7 +91,7 @@ def newest_in_every_batch(self, held, size):
     return np.append(random.randint(held, size=size - 1), (self.count - 1) % self.size)
 
 
-def newest_in_small_batches(self, held, size):
+def often_the_newest(self, held, size):
     return (newest_in_every_batch if random.random() < 0.35 else independent)(self, held, size)
 
 
@@ -129,7 +129,7 @@ def test_an_honest_sampler_passes(draw):
         (in_lockstep, {"envs": 3}, "same step"),
         (newest_first, {"envs": 1}, "never came up"),
         (newest_in_every_batch, {"envs": 1}, "a row of the call before"),
-        (newest_in_small_batches, {"envs": 1}, "in batches of two"),
+        (often_the_newest, {"envs": 1}, "in batches of two"),
     ],
 )
 def test_rows_that_come_together_fail(draw, options, words):

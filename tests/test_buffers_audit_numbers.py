@@ -132,6 +132,15 @@ def test_weights_that_are_lost_fail(loss):
     assert_caught(Lossy, "prioritised", "weights")
 
 
+def test_a_cap_on_the_priority_of_new_steps_fails():
+    class Capped(plain.Prioritised):
+        def update_priorities(self, indices, priorities):
+            super().update_priorities(indices, priorities)
+            self.largest = min(self.largest, 1000)
+
+    assert_caught(Capped, "prioritised", "weights", capacity=3)
+
+
 def test_a_priority_of_zero_counts_as_epsilon():
     def make(capacity, alpha, beta, loss=np.asarray):
         return prioritising(lambda x: loss(x) + 0.125)(capacity, alpha, beta)

@@ -72,11 +72,13 @@ class PrioritisedRun(RingRun):
         """Never from large to small: a tree that adds up changes in float32 would keep the rounding."""
         full: Move = ("fill", (settings["capacity"] + 1,))
         zero: list[Move] = [("update", ((0, 0.0),))] * (settings["epsilon"] >= _TELLING_EPSILON)
+        # A step could finish a window that was still waiting at priority 1, and would never be drawn.
+        another: list[Move] = [] if settings["n"] else [("add", (".",))]
         return [
             *RingRun.crowding(settings),
             [full, _everywhere(_SMALL, settings), *zero],
             [full, ("update", ((0, 300.7),))],
-            [full, _everywhere(_LARGE, settings)],
+            [full, _everywhere(_LARGE, settings), *another],
         ]
 
     def slack(self) -> float:
