@@ -88,6 +88,7 @@ def rlspec(tmp_path):
     [
         ("mine:right", 0, "passed"),
         ("'my code.py:wrong'", 1, "wrong"),
+        ("mine.py::right", 0, "passed"),
         ("mine.py:exits", 1, "crashed"),
         ("mine:renamed --arg d=estimate --arg a=nu", 0, "passed"),
     ],
@@ -101,6 +102,7 @@ def test_check(rlspec, arguments, status, verdict):
     ("line", "message"),
     [
         ("check mine:right storm", "no operator 'storm'"),
+        ("check mine:right dqn", "Did you mean dqn_target or masked_dqn_target?"),
         ("check mine storm_step", "MODULE:FUNCTION"),
         ("check mine:absent storm_step", "it has: right, wrong"),
         ("check absent.py:right storm_step", "no file absent.py"),

@@ -30,7 +30,8 @@ def load(target: str, timeout: float = DEFAULT_TIMEOUT) -> Any:
 
     In a process of its own, the import may take the default timeout, or `timeout` if that is longer.
     """
-    where, _, name = target.rpartition(":")
+    # pytest's FILE.py::NAME means the same.
+    where, _, name = target.replace(".py::", ".py:").rpartition(":")
     if not where or not name:
         raise ValueError(f"write MODULE:FUNCTION or FILE.py:FUNCTION, not {target!r}")
     with deadline(max(timeout, DEFAULT_TIMEOUT)):

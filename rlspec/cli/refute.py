@@ -64,6 +64,8 @@ def refute(
         return _list(as_json)
     if claim is None:
         raise ValueError("give FILE:CLAIM, or one of the names that `rlspec refute --list` shows")
+    if claim.endswith(".py"):
+        raise ValueError(f"name the function too: {claim}:CLAIM")
     if picture and picture.suffix.lower() not in (".png", ".svg"):
         raise ValueError(f"a picture is a .png or .svg file, not {picture.name!r}")
     arguments = {

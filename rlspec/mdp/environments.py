@@ -98,7 +98,8 @@ def _made(env_id: str) -> gymnasium.Env[Any, Any]:
     """Only toy-text ids, since `gymnasium.make` imports whatever module an id names."""
     known = [name for name, spec in gymnasium.registry.items() if "toy_text" in str(spec.entry_point)]
     if env_id not in known:
-        raise LookupError(f"{env_id!r} is not a Gymnasium toy-text id: {', '.join(known)}")
+        tabular = [name for name in known if not name.startswith("Blackjack")]
+        raise LookupError(f"{env_id!r} is not a Gymnasium toy-text id: {', '.join(tabular)}")
     return gymnasium.make(env_id)
 
 

@@ -121,7 +121,8 @@ class Claim:
             elif parameter.default is parameter.empty:
                 raise ValueError(
                     f"the claim {self.name} takes {name!r}, and nothing says what that is. Give it a default "
-                    f'such as Numbers("S") from rlspec.search.inputs, or name it {", ".join(BY_NAME)}'
+                    f'such as Numbers("S") from rlspec.search.inputs, or name it {", ".join(BY_NAME)}. '
+                    "A target function is no claim: pass it with --rule, or as is_harmless(function)"
                 )
         for name, input in inputs.items():
             if self.mdp_parameter is None and ("S" in input.axes or isinstance(input, Log)):

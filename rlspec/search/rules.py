@@ -149,7 +149,12 @@ def _users_targets(function: Callable[..., Any], names: Sequence[str], arrays: s
         import torch
 
         given = {name: torch.from_numpy(array) for name, array in given.items()}
-    result = to_numpy(function(**given | ({"gamma": float(batch["gamma"])} if "gamma" in names else {})))
+    try:
+        returned = function(**given | ({"gamma": float(batch["gamma"])} if "gamma" in names else {}))
+    except (AttributeError, TypeError) as error:
+        error.add_note(f"It was called on {arrays} arrays. The option `arrays` takes numpy or torch.")
+        raise
+    result = to_numpy(returned)
     if result.shape != (len(batch["rewards"]),) or result.dtype != np.float64:
         raise ValueError(
             f"a target function returns one float64 for each of the {len(batch['rewards'])} rows, "

@@ -40,7 +40,8 @@ def find(name: str | Operator) -> Operator:
     if not isinstance(name, str):
         raise ValueError(f'the operator is named by a string, such as "gae", not by {name!r}')
     if name not in OPERATORS:
-        close = difflib.get_close_matches(name.lower(), OPERATORS)
+        with_word = [known for known in OPERATORS if name.lower() in known.split("_")]
+        close = with_word or difflib.get_close_matches(name.lower(), OPERATORS)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""
         raise LookupError(f"there is no operator {name!r}.{hint} The operators are: {', '.join(OPERATORS)}")
     return OPERATORS[name]

@@ -34,3 +34,7 @@ def floods(mdp):
 
 def mean_target(rewards, next_q, terminated, gamma):
     return rewards + gamma * ~terminated * next_q.mean(1)
+
+
+def torch_target(rewards, next_q, gamma):
+    return rewards + gamma * next_q.amax(1)

@@ -62,6 +62,9 @@ def test_workers_find_a_claim_in_a_file(refute):
     ("arguments", "message"),
     [
         (["tests.search.claims:raises_with_two_states"], "ZeroDivisionError"),
+        (["claims.py"], "name the function too: claims.py:CLAIM"),
+        (["tests.search.claims:mean_target"], "pass it with --rule"),
+        (["tests.search.claims:torch_target", "--rule"], "It was called on numpy arrays"),
         (["policy-improvment"], "Did you mean policy-improvement"),
         (["policy-improvement", "--ergodic", "--episodic"], "cannot be episodic"),
         (["policy-improvement", "--picture", "m.gif"], ".png or .svg"),
