@@ -86,6 +86,7 @@ def ladder(operator: Operator) -> Ladder:
         *rungs.broad(_BROAD),
         *(thorough := list(rungs.thorough())),
         *rungs.switched_off(),
+        *rungs.spikes(deep=False),
     )
     probed = frozenset((*shapes, *(variants[0] for variants in long), *thorough))
     return Ladder(core, rest, tuple(rungs.deep()), core[::_SAMPLE_EVERY], probed)
@@ -304,6 +305,14 @@ class _Rungs:
         for name in self.operator.floats if len(lowest) > 1 else ():
             yield self.rung({name: "huge"}, hyperparameters=lowest)
 
+    def spikes(self, deep: bool) -> Iterator[Recipe]:
+        """One entry that stands out of many, as a sparse reward does. No other case has a large z-score."""
+        for name, axis in self.axes.items():
+            size = axis.long[-1] if deep else max(x for x in (1, *axis.long) if x <= _MOST_COUNTED)
+            for spike in (4.0, -4.0):
+                sizes = dict.fromkeys(self.axes, 2) | {name: size}
+                yield self.rung(self.flagged("never"), sizes=sizes, spike=spike)
+
     def broad(self, size: int) -> Iterator[Recipe]:
         """Many long rows, on which a kernel may take another path than on either alone."""
         cheap = [name for name, axis in self.axes.items() if axis.longest >= _FAR_ROWS]
@@ -325,3 +334,4 @@ class _Rungs:
         for name, axis in self.axes.items():
             yield from self.stretched(name, axis.longest, longest=True)
         yield from self.broad(_BROADEST)
+        yield from self.spikes(deep=True)

@@ -17,6 +17,7 @@ class Recipe:
     textures  by array name; "plain" where absent. A flag may instead take "pattern", which with the other
               flags fills the rows with every combination, starting from number `first_pattern`
     twins     if not None, the real arrays of one shape are one array, plus this multiple of their own
+    spike     if not 0, each real array is small but for one entry, which is this
     corners   some of the operator's corners
     thorough  whether the case gets the probes that call once for each input
     """
@@ -29,6 +30,7 @@ class Recipe:
     corners: tuple[Function, ...] = ()
     first_pattern: int = 0
     thorough: bool = False
+    spike: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class Space:
                 drawn = array.domain.draw(rng, shape, known, recipe.sizes)
             if recipe.twins is not None and name in self.operator.floats and not array.domain.by_row:
                 drawn = first_of_shape.setdefault(array.axes, drawn) + recipe.twins * drawn
+            if recipe.spike and name in self.operator.floats and not array.domain.by_row:
+                drawn = drawn / 64
+                drawn.flat[rng.integers(drawn.size)] = recipe.spike
             inputs[name] = drawn
         conformed = self.conform({}, inputs)
         for corner in recipe.corners:

@@ -26,6 +26,8 @@ VERDICTS = {
     "constant_input_detached_in_place": "crashed",
     "expanded_log_std_written_in_place": "crashed",
     "clipped_weights_leak_gradient": "convention",
+    "gamma_in_half_precision": "unstable",
+    "count_in_bfloat16": "unstable",
 }
 # One for each way of calling a function that was added to catch them.
 QUICK = {

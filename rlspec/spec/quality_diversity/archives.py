@@ -75,6 +75,11 @@ def on_centroids(descriptors: NumpyArray, centroids: NumpyArray, rng: Generator)
     return {"descriptors": centroids[rng.integers(len(centroids), size=(2, len(descriptors)))].mean(axis=0)}
 
 
+def far_from_the_origin(descriptors: NumpyArray, centroids: NumpyArray) -> Inputs:
+    """Descriptors and centroids are close together and far from zero, where |x|^2 - 2 x c + |c|^2 cancels."""
+    return {"descriptors": descriptors / 8 + 1000, "centroids": centroids / 8 + 1000}
+
+
 def holds_each_descriptor(
     result: Vector, descriptors: Matrix, low: Vector, high: Vector, bins: int
 ) -> str | None:
@@ -141,7 +146,7 @@ def grid_cell(descriptors: Matrix, low: Vector, high: Vector, bins: int) -> Vect
     equation="cell = argmin_i |x - centroid_i|",
     source="Vassiliades et al. 2018, as pyribs 0.12.2 computes it",
     axes={"B": Axis("row", (9, 130), 4100), "N": Axis("centroid", (9, 300), 4100)},
-    corners=(on_centroids,),
+    corners=(on_centroids, far_from_the_origin),
     laws=laws.CVT_CELL,
     faults=faults.CVT_CELL,
 )
