@@ -33,7 +33,10 @@ class Symptom(Enum):
 
 @dataclass(frozen=True)
 class Failure:
-    """`wrong` marks the wrong entries of the outputs or, for the aspect `gradients`, of the gradients."""
+    """`wrong` marks the wrong entries of the outputs or, for the aspect `gradients`, of the gradients.
+
+    It is `ambiguous` if a wrong formula would explain it as well as what `aspect` names.
+    """
 
     aspect: Aspect
     symptom: Symptom
@@ -41,6 +44,11 @@ class Failure:
     case: Case
     seen: Observation
     wrong: Arrays
+    ambiguous: bool = False
+
+    @property
+    def may_be_values(self) -> bool:
+        return self.ambiguous or (self.aspect is Aspect.VALUES and self.symptom is not Symptom.CRASH)
 
 
 def aspects_of(binding: Binding, backend: type[Backend]) -> tuple[Aspect, ...]:

@@ -123,6 +123,9 @@ def _arguments(declared: Declared, operator: Operator, style: Style) -> dict[str
     elif described and "truncated" in operator.inputs:
         # What is lost with a flag is a limit, which the report states.
         missing = [name for name in missing if name not in ("terminated", "truncated")]
+    for convention in operator.conventions:
+        unused = convention.unused.get(declaration.conventions.get(convention.name, convention.default), ())
+        missing = [name for name in missing if name not in unused]
     unknown = [name for name in required if name not in arguments]
     if unknown or missing:
         problems = [f"takes {', '.join(unknown)}, which {operator.name} lacks"] * bool(unknown)

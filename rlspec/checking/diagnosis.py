@@ -14,7 +14,7 @@ from rlspec.checking.trial import Trial
 from rlspec.generate.ladder import ladder
 from rlspec.generate.space import Space
 from rlspec.spec.floats import FLOAT32, Format
-from rlspec.spec.record import Fault, Function
+from rlspec.spec.record import BATCH, Fault, Function
 
 # What faulty scalar code may raise on an input that it was never right on.
 _UNDEFINED = (ArithmeticError, LookupError, ValueError)
@@ -50,8 +50,9 @@ def diagnose(trial: Trial, failure: Failure) -> tuple[Fault, int] | None:
     if failure.aspect not in (Aspect.VALUES, Aspect.GRADIENTS) or not failure.wrong:
         return None
     rungs, suspects = ladder(trial.operator), list(trial.space.operator.faults)
-    recipes = dict.fromkeys((*rungs.sample, *rungs.core, *rungs.rest))
-    for count, case in enumerate(itertools.chain([failure.case], trial.climb(recipes)), 1):
+    sample = [failure.case, *trial.climb(rungs.sample), *_single_rows(trial)]
+    others = (recipe for recipe in (*rungs.core, *rungs.rest) if recipe not in rungs.sample)
+    for count, case in enumerate(itertools.chain(sample, trial.climb(others)), 1):
         observations = [trial.candidate.values(case)]
         if Aspect.GRADIENTS in trial.applicable:
             # Whether it detaches its constants is a matter apart from its formula.
@@ -66,10 +67,19 @@ def diagnose(trial: Trial, failure: Failure) -> tuple[Fault, int] | None:
         suspects = [fault for fault in suspects if _matches(fault, case, observations)]
         if not suspects:
             return None
-        if len(suspects) == 1 and count > len(rungs.sample):
+        if len(suspects) == 1 and count >= len(sample):
             return suspects[0], count
     # An interface can make two faults the same function. A coarse allowance only makes them look it.
     return (suspects[0], count) if trial.setting.judge.bits >= FLOAT32.bits else None
+
+
+def _single_rows(trial: Trial) -> list[Case]:
+    """A mean over rows can hide how two formulas differ on each."""
+    operator, case = trial.space.operator, trial.plain_case
+    if operator.rowwise or BATCH not in operator.input_axes or operator.input_axes[BATCH].least > 1:
+        return []
+    rows = range(operator.sizes(case.inputs)[BATCH])
+    return [case.on(trial.space.take(case.inputs, BATCH, np.array([row]))) for row in rows]
 
 
 def _matches(fault: Fault, case: Case, observations: list[Observation]) -> bool:

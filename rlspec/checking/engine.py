@@ -10,7 +10,7 @@ from rlspec.checking.backends import Unavailable
 from rlspec.checking.candidate import Observation
 from rlspec.checking.diagnosis import diagnose
 from rlspec.checking.examining import examine, unrepeatable
-from rlspec.checking.explaining import instability, variant_for
+from rlspec.checking.explaining import instability, missing_declaration, variant_for
 from rlspec.checking.locating import label_of, name_of
 from rlspec.checking.passing import coverage
 from rlspec.checking.report import Report, Verdict
@@ -116,6 +116,8 @@ def _failed(trial: Trial, report: Report, failure: Failure, later: Iterator[Fail
             fault=fault.name,
             notes=(f'Behaves exactly like "{fault.description}" on all {compared} cases.', *report.notes),
         )
+    if (diagnosis is None or diagnosis[0].kind is Kind.SHAPE) and (hint := missing_declaration(trial)):
+        report = replace(report, notes=(*report.notes, hint))
     return _shown(report, trial, failure, declared)
 
 

@@ -101,7 +101,7 @@ def _state(candidate: Candidate, case: Case, seen: Observation) -> Iterator[Fail
             problem = (
                 f"{_CARRIES_STATE}, or ignores {name}: with only that changed, it gave this result again."
             )
-            failure = Failure(Aspect.STATE, Symptom.MISMATCH, problem, case, before, {})
+            failure = Failure(Aspect.STATE, Symptom.MISMATCH, problem, case, before, {}, ambiguous=True)
         yield failure or overwritten()
         # An odd number of calls a round, so that buffers used in turn each get another result.
         candidate.values(case.sibling)

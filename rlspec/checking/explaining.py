@@ -1,4 +1,4 @@
-"""Innocent explanations of a failure: an undeclared convention, or rounding."""
+"""Innocent explanations of a failure: an undeclared convention or interface, or rounding."""
 
 import itertools
 import math
@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlspec.checking.aspects import PROBES, Aspect, Failure, Symptom
-from rlspec.checking.case import Case
+from rlspec.checking.declaration import Declaration, Declared
 from rlspec.checking.examining import examine
+from rlspec.checking.locating import name_of
 from rlspec.checking.trial import Trial, first_failure
-from rlspec.generate.ladder import ladder
 from rlspec.spec.floats import BFLOAT16, FLOAT32, FLOAT64, Format
-from rlspec.spec.record import Choice
+from rlspec.spec.record import BATCH, Choice
 
 # Rounding errors fall at least this much from float32 to float64. Those of a wrong formula stay.
 _SHRINKAGE = 2.0**-8
@@ -64,6 +64,26 @@ def other_conventions(trial: Trial) -> list[dict[str, Choice]]:
     return sorted(filter(None, changes), key=len)
 
 
+def missing_declaration(trial: Trial) -> str | None:
+    """What to declare, if the function is right in numpy, or time-major, or on float flags."""
+    if not (trial.generated and examine(trial.candidate, trial.plain_case, [Aspect.VALUES])):
+        return None
+    stated, function, setting = trial.declared.declaration, trial.declared.function, trial.setting
+    libraries = dict.fromkeys(
+        [setting.arrays, *["numpy"] * (setting.device == "cpu" and setting.format != BFLOAT16)]
+    )
+    layouts = [None, *["T B"] * (list(trial.operator.input_axes) == [BATCH, "T"] and not stated.layout)]
+    flag_types = [None, *["float"] * bool(trial.operator.flags and not stated.flags)]
+    for arrays, layout, flags in list(itertools.product(libraries, layouts, flag_types))[1:]:
+        declaration = stated.extended(Declaration(layout=layout, flags=flags))
+        other = Trial(Declared(function, declaration), trial.operator, replace(setting, arrays=arrays))
+        if not any(other.outcomes()):
+            changes = [f"as {declaration.as_python(name_of(function))}"] * (declaration != stated)
+            changes += [f"with arrays={arrays!r}"] * (arrays != setting.arrays)
+            return f"It passes {', '.join(changes)}."
+    return None
+
+
 @dataclass(frozen=True)
 class Instability:
     """`reason` is None if rounding does not account for `failure`."""
@@ -74,17 +94,13 @@ class Instability:
 
 def instability(trial: Trial, first: Failure, later: Iterator[Failure | None]) -> Instability:
     # Code that is far off on plain numbers has more than a rounding problem, whatever it does in float64.
-    if examine(trial.candidate, replace(_plain_case(trial), judge=BFLOAT16), [first.aspect]):
+    if examine(trial.candidate, replace(trial.plain_case, judge=BFLOAT16), [first.aspect]):
         return Instability(first, None)
     reason = _rounding_reason(trial, first)
     if reason is None:
         return Instability(first, None)
     unexplained = first_failure(x for x in later if x and _rounding_reason(trial, x) is None)
     return Instability(unexplained, None) if unexplained else Instability(first, reason)
-
-
-def _plain_case(trial: Trial) -> Case:
-    return next(trial.climb(ladder(trial.operator).core))
 
 
 def _rounding_reason(trial: Trial, failure: Failure) -> str | None:
@@ -152,7 +168,7 @@ def _out_of_range(failure: Failure, coarse: Format) -> bool:
 
 def _chose_infinity(trial: Trial, failure: Failure) -> bool:
     """Whether infinity is one of the operator's ordinary results, and so no sign of an overflow."""
-    bands = (band for case in (failure.case, _plain_case(trial)) for band in case.expected.outputs.values())
+    bands = (band for case in (failure.case, trial.plain_case) for band in case.expected.outputs.values())
     has_nan = any(np.isnan(x).any() for x in failure.seen.outputs.values())
     return not has_nan and any(np.isinf(band.centre).any() for band in bands)
 
@@ -166,7 +182,7 @@ def _error(failure: Failure) -> float:
 
 def _only_returns(trial: Trial, coarse: Format) -> bool:
     """Whether on plain numbers it is right to the precision of `coarse` and no better."""
-    case = _plain_case(trial)
+    case = trial.plain_case
     outputs = trial.candidate.values(case).outputs.values()
     fine, rough = (examine(trial.candidate, x, [Aspect.VALUES]) for x in (case, replace(case, judge=coarse)))
     fits = all(np.array_equal(coarse.round(x), x) for x in outputs)

@@ -97,6 +97,14 @@ class Trial:
     def aspects(self) -> tuple[Aspect, ...]:
         return tuple(aspect for aspect in self.applicable if aspect in self.only)
 
+    @cached_property
+    def plain_case(self) -> Case:
+        return next(self.climb(ladder(self.operator).core))
+
+    @cached_property
+    def _leaves_a_fault_to_values(self) -> bool:
+        return Aspect.VALUES not in self.only and any(replace(self, only=[Aspect.VALUES]).outcomes())
+
     def _space_of(self, candidate: Candidate) -> Space:
         binding = candidate.binding
         return Space(binding.operator, self.setting.format, tuple(limit.apply for limit in binding.limits))
@@ -129,7 +137,10 @@ class Trial:
         for case, probed in self.cases():
             skipped = PROBES if not probed else () if case.thorough else (Aspect.MODES,)
             if aspects := [aspect for aspect in self.aspects if aspect not in skipped]:
-                yield examine(self.candidate, case, aspects)
+                failure = examine(self.candidate, case, aspects)
+                yield (
+                    None if failure and failure.may_be_values and self._leaves_a_fault_to_values else failure
+                )
 
     def following(self, conventions: dict[str, Choice]) -> "Trial":
         declaration = self.declared.declaration.extended(Declaration(conventions=conventions))

@@ -99,12 +99,13 @@ class Convention:
     """A published, defensible choice. The first of `choices` is rlspec's; each maps to what it means.
 
     Another choice reaches the definition, reference and predicate as a keyword, unless `rewrite` makes
-    the changed operator itself.
+    the changed operator itself. `unused` gives, by choice, the inputs that then have no effect.
     """
 
     name: str
     choices: Mapping[Choice, str]
     rewrite: "Callable[[Operator, Any], Operator] | None" = None
+    unused: Mapping[Choice, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def default(self) -> Choice:

@@ -151,6 +151,7 @@ def masked_gae(rewards: Matrix, values: Matrix, mask: Flags, gamma: Number, lam:
                 "none": "it only subtracts the group's mean, as Dr. GRPO does",
                 "leave_one_out": "it only subtracts the mean of the other answers, as RLOO does",
             },
+            unused={"none": ("eps",), "leave_one_out": ("eps",)},
         ),
         BESSEL,
     ),

@@ -35,12 +35,13 @@ def scaling_faults(over: Callable[[Function], Function], right: Function) -> tup
             "it divides by the variance",
             lambda x, mean, var, eps: (x - mean) / (var + eps),
         ),
+        # First, since it is the one to name where a tiny fixed eps makes the two alike.
+        Fault("no-eps", "eps is left out", Kind.DEGENERATE, altered(right, eps=lambda: 0)),
         fault(
             "eps-after-dividing",
             "eps is added after the division",
             lambda x, mean, var, eps: (x - mean) / nx.sqrt(var) + eps,
         ),
-        Fault("no-eps", "eps is left out", Kind.DEGENERATE, altered(right, eps=lambda: 0)),
     )
 
 
