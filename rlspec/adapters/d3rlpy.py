@@ -170,7 +170,7 @@ _QUANTILES = [
 _TD3: list[Setting] = [
     *_REPLAY,
     _ONE_CRITIC,
-    ({"tau": 0.25, "update_actor_interval": 2}, {"tau": 0.25, "policy_delay": 2, "target_period": 2}),
+    ({"tau": 0.25, "update_actor_interval": 2}, {"tau": 0.25, "policy_delay": 2}),
 ]
 _CQL: list[Setting] = [
     ({"alpha_learning_rate": 0.0, "soft_q_backup": soft}, {"backup_entropy": soft}) for soft in (False, True)

@@ -60,7 +60,7 @@ _SWEEP: dict[str, tuple[str, list[tuple[Settings, Settings]]]] = {
         [
             *_REPLAY,
             _ONE_CRITIC,
-            ({"tau": 0.25, "policy_delay": 2}, {"tau": 0.25, "policy_delay": 2, "target_period": 2}),
+            ({"tau": 0.25, "policy_delay": 2}, {"tau": 0.25, "policy_delay": 2}),
         ],
     ),
     "SAC": ("sac", [*_REPLAY, _ONE_CRITIC, ({"tau": 0.25}, {"tau": 0.25}), _PERIOD, _LEARNED_TEMPERATURE]),

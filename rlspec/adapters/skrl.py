@@ -175,7 +175,7 @@ _DEFAULT: Setting = {}, {}
 _PERIOD: Setting = {"polyak": 0.25, "target_update_interval": 2}, {"tau": 0.25, "target_period": 2}
 _POLYAK: Setting = {"polyak": 0.25}, {"tau": 0.25}
 _EXPLORING: Setting = {"exploration_noise": 0.015625}, {"exploration_noise": 0.015625}
-_DELAY: Setting = {"polyak": 0.25, "policy_delay": 2}, {"tau": 0.25, "policy_delay": 2, "target_period": 2}
+_DELAY: Setting = {"polyak": 0.25, "policy_delay": 2}, {"tau": 0.25, "policy_delay": 2}
 _OFF_POLICY: Sweep = (
     ("DQN", "dqn", [_DEFAULT, _PERIOD], {}),
     ("DDQN", "dqn", [_DEFAULT, _PERIOD], {"double": True}),

@@ -209,7 +209,7 @@ _TD3: list[Setting] = [
     *(({"policy_noise": 0.0, **options}, {"target_noise": 0.0, **declared}) for options, declared in _REPLAY),
     (
         {"policy_noise": 0.0, "tau": 0.25, "update_actor_freq": 2},
-        {"target_noise": 0.0, "tau": 0.25, "policy_delay": 2, "target_period": 2},
+        {"target_noise": 0.0, "tau": 0.25, "policy_delay": 2},
     ),
 ]
 _ROLLOUT: list[Setting] = [({}, {}), ({"continuous": True, "n_envs": 2}, {"continuous": True})]

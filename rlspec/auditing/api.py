@@ -117,7 +117,9 @@ class _Audit:
             return diagnosis.report(fit)
         if fit.coverage.missing and (failure := self._silenced(cases.made, fit)):
             return diagnosis.shown(failure)
-        return fitted_report(self.blank, self.judge.kind, fit, cases.made)
+        if isinstance(probed := diagnosis.probed(fit), Report):
+            return probed
+        return fitted_report(self.blank, self.judge.kind, fit, cases.made, probed)
 
     def _silenced(self, runs: list[Run], fit: Fit) -> Failure | None:
         """A situation may be missing because its rows are in the batch and get no gradient.

@@ -181,13 +181,14 @@ def td3(*how):
                 a2 = actor_target(s if "action_from_this_state" in how else s2) + noise
                 y = r + discount * least(targets, s2, a2.clamp(low, high), how=how)[:, 0]
             descend(sum(F.mse_loss(q(s, a)[:, 0], y) for q in qs), *qs)
-            if update % (lab.policy_delay or 1) == 0 or "no_delay" in how:
+            due = update % (lab.policy_delay or 1) == 0
+            if due or "no_delay" in how:
                 values = qs[0](s, actor(s))
                 loss = -values.mean()
                 if lab.bc_weight:
                     loss = lab.bc_weight * loss / values.abs().mean().detach() + F.mse_loss(actor(s), a)
                 descend(loss, actor)
-            if "follows_at_the_end" not in how or update == lab.updates - 1:
+            if update == lab.updates - 1 if "follows_at_the_end" in how else due:
                 for target, online in zip([*targets, actor_target], [*qs, actor], strict=True):
                     follow(target, online, lab.tau or 0.005)
 

@@ -152,7 +152,7 @@ def _blends(old: NumpyArray, online: NumpyArray, tau: float, new: NumpyArray) ->
 
 
 def _follows(run: Run, options: Options, role: str, updates: list[Backward]) -> bool:
-    tau, period = options.tau or 1.0, options.target_period or 1
+    tau = options.tau or 1.0
     online, moved, idle = role.removesuffix(TARGET), [], set()
     for count, (before, after) in enumerate(pairwise(updates), 1):
         old, new = (b.weights.get(run.sheet(role, b)) for b in (before, after))
@@ -169,25 +169,52 @@ def _follows(run: Run, options: Options, role: str, updates: list[Backward]) -> 
             problem = (
                 f"After update {count}, {role} is not (1 - tau) {role} + tau {online}, with tau = {tau}."
             )
-            raise Violation("target update", problem + " The two weights are swapped." * swapped)
-    _on_schedule(f"The table {role}", moved, idle, period, len(updates) - 1)
+            problem += " The two weights are swapped." * swapped
+            raise Violation("target update", problem + " For a soft update, declare tau." * (not options.tau))
+    _target_on_schedule(run, options, role, updates, moved, idle)
     return len(moved) > 1
+
+
+def _target_on_schedule(
+    run: Run, options: Options, role: str, updates: list[Backward], moved: list[int], idle: set[int]
+) -> None:
+    published = options.delays_targets and not options.target_period
+    period, count = options.target_period or (published and options.policy_delay) or 1, len(updates) - 1
+    if _periodic(moved, idle, period, count):
+        return
+    with_actor = bool(moved) and set(moved) == set(_actor_moves(run, updates)) - idle
+    # A delay that is not declared is not checked. And while the actor rests, its own target may too.
+    if with_actor and (published or (role == "actor" + TARGET and period == 1)):
+        return
+    problem = _off_schedule(f"The table {role}", moved, period, count)
+    if published and _periodic(moved, idle, 1, count):
+        problem += " It follows every update, where TD3 as published moves it only with the delayed actor."
+    elif with_actor and not options.target_period:
+        problem += " It moves only with the delayed actor, and target_period is not declared."
+    raise Violation("schedule", problem)
+
+
+def _actor_role(run: Run) -> str:
+    return "actor" if "actor" in run.recorder.layouts else "policy"
+
+
+def _actor_moves(run: Run, updates: list[Backward]) -> list[int]:
+    weights = [b.weights.get(run.sheet(_actor_role(run), b), np.zeros(0)) for b in updates]
+    return [count for count, pair in enumerate(pairwise(weights), 1) if not np.array_equal(*pair)]
 
 
 def _is_delayed(run: Run, period: int, updates: list[Backward]) -> bool:
-    if not updates:
-        return False
-    role = "actor" if "actor" in run.recorder.layouts else "policy"
-    weights = [backward.weights.get(run.sheet(role, backward), np.zeros(0)) for backward in updates]
-    moved = [count for count, pair in enumerate(pairwise(weights), 1) if not np.array_equal(*pair)]
-    _on_schedule(f"The {role}", moved, set(), period, len(updates) - 1)
+    moved, count = _actor_moves(run, updates), len(updates) - 1
+    if not _periodic(moved, set(), period, count):
+        raise Violation("schedule", _off_schedule(f"The {_actor_role(run)}", moved, period, count))
     return len(moved) > 1
 
 
-def _on_schedule(subject: str, moved: list[int], idle: set[int], period: int, count: int) -> None:
+def _periodic(moved: list[int], idle: set[int], period: int, count: int) -> bool:
     """Any phase will do, since agents differ in whether they count from 0 or from 1."""
-    phases = (set(range(phase, count + 1, period)) for phase in range(1, period + 1))
-    if not any(due - idle == set(moved) for due in phases):
-        when = f"after update{'s' * (len(moved) > 1)} {', '.join(map(str, moved))}" if moved else "after none"
-        problem = f"{subject} moved {when} of the first {count}. It is due once in every {period}."
-        raise Violation("schedule", problem)
+    return any(set(range(phase, count + 1, period)) - idle == set(moved) for phase in range(1, period + 1))
+
+
+def _off_schedule(subject: str, moved: list[int], period: int, count: int) -> str:
+    when = f"after update{'s' * (len(moved) > 1)} {', '.join(map(str, moved))}" if moved else "after none"
+    return f"{subject} moved {when} of the first {count}. It is due once in every {period}."

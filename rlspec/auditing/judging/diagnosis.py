@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
+from rlspec.auditing.judging import bounds, sampling
 from rlspec.auditing.judging.coverage import Coverage
 from rlspec.auditing.judging.explaining import explain
 from rlspec.auditing.judging.judge import Failure, Fit, Hypothesis, Judge
+from rlspec.auditing.judging.probing import Finding, Prober
 from rlspec.auditing.kinds.faults import Fault
 from rlspec.auditing.kinds.terms import Term, Violation
 from rlspec.auditing.lab.options import Options
@@ -43,10 +45,12 @@ class Diagnosis:
         if failure.run.script.size is Size.FINE and self._is_exact_on_short_fractions():
             note = "It is exact when rewards are short binary fractions, so they lose digits, as in float16."
             yield replace(self.shown(failure), verdict=Verdict.UNSTABLE, notes=(note,))
-        for changes in _variants(kind.conventions, self.options):
+        for changes in _variants(kind.conventions(self.options), self.options):
             variant = Hypothesis(replace(self.options, **changes))
             fit = self.judge.fit(self.cases, variant, self.least, lambda x: x.ample, losses, [failure.run])
             if isinstance(fit, Fit) and not fit.coverage.missing:
+                if isinstance(probed := self.probed(fit), Report):
+                    yield probed
                 stated = "".join(
                     f", {name}={value!r}" for name, value in {**self.declared, **changes}.items()
                 )
@@ -66,6 +70,25 @@ class Diagnosis:
                 )
         yield self.shown(failure)
 
+    def probed(self, fit: Fit) -> Report | list[str]:
+        """A fault that leaves every gradient exact, or else what the search for one could not cover."""
+        gaps = []
+        for found in self._probes(Prober(self.judge, self.cases, fit)):
+            if isinstance(found, Finding):
+                return self._reported(Failure(fit.hypothesis, found.run, found.violation, fit.cases), None)
+            gaps.append(found)
+        return gaps
+
+    def _probes(self, prober: Prober) -> Iterator[Finding | str]:
+        kind = self.judge.kind
+        for noise in kind.noises:
+            yield from sampling.noise_in_updates(prober, noise)
+        if kind.on_policy:
+            yield from sampling.collected_actions(prober)
+            yield from bounds.clipped_samples(prober)
+        elif "bounds" in kind.declarable and "bounds" not in self.declared:
+            yield from bounds.other_bounds(prober)
+
     def _names_a_fault(self, coverage: Coverage) -> bool:
         return coverage.broad or len(self.cases.made) >= self.least
 
@@ -82,9 +105,11 @@ class Diagnosis:
         hypothesis = failure.hypothesis
         if matched:
             form = matched.hypothesis.options
-            hypothesis = Hypothesis(replace(self.options, huber=form.huber, ddof=form.ddof))
+            hypothesis = Hypothesis(replace(self.options, huber=form.huber, ddof=form.ddof, sent=form.sent))
         found = self.judge.verdict(sorted(self.cases.made, key=_hard_to_read), hypothesis)
-        failure = self._shrunk(found if isinstance(found, Failure) else failure)
+        return self._reported(self._shrunk(found if isinstance(found, Failure) else failure), matched)
+
+    def _reported(self, failure: Failure, matched: Fit | None) -> Report:
         problem, counterexample = explain(failure, self._counterpart(failure, matched))
         return replace(
             self.blank,

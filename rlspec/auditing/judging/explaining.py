@@ -67,6 +67,7 @@ def explain(failure: Failure, faulty: Term | None) -> tuple[str, Counterexample]
         problem = f"The gradient of {cause.role} has the wrong sign, so a step makes its loss worse."
     else:
         problem = _in_terms(run, row, theirs, yours, scale) or gradients
+    problem += f" {row.remark}" * bool(row.remark)
     window = max(row.window, theirs.window if theirs else (), key=len)
     return problem, drawn(run, window, {"gradient": yours}, {"gradient": exact[at]})
 

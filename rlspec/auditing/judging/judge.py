@@ -12,6 +12,7 @@ from rlspec.auditing.judging.conduct import check_conduct, schedule_needs
 from rlspec.auditing.judging.coverage import ANY, Coverage
 from rlspec.auditing.kinds.faults import Fault
 from rlspec.auditing.kinds.registry import Kind
+from rlspec.auditing.kinds.sending import ways_to_send
 from rlspec.auditing.kinds.terms import Term, Violation, joined
 from rlspec.auditing.kinds.view import View
 from rlspec.auditing.lab.options import Options
@@ -86,7 +87,8 @@ class Judge:
         options, memo = hypothesis.options.in_case(run.script), dict[Hashable, Any]()
         reading = Reading([], check_conduct(run, options))
         views = (View(run, backward, options, hypothesis.fault, memo) for backward in run.backwards)
-        for term in (term for view in views for terms in self.kind.terms for term in terms(view)):
+        parts = (*self.kind.terms, *(noise.terms for noise in self.kind.noises))
+        for term in (term for view in views for terms in parts for term in terms(view)):
             reading.terms.append(term)
             if not term.holds:
                 break
@@ -172,5 +174,6 @@ class Judge:
         """`options` with each choice that needs no declaration."""
         flushes = (False, True) if options.n_step > 1 else (False,)
         ddofs = (1, 0) if options.normalize_advantages else (1,)
-        for loss, flush, ddof in product(losses or self.kind.losses, flushes, ddofs):
-            yield replace(options, flushes=flush, ddof=ddof, **loss)
+        ways = ways_to_send(options) if self.kind.on_policy else (options.sent,)
+        for loss, flush, ddof, sent in product(losses or self.kind.losses, flushes, ddofs, ways):
+            yield replace(options, flushes=flush, ddof=ddof, sent=sent, **loss)

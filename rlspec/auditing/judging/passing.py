@@ -16,11 +16,12 @@ from rlspec.checking.report import Report, Verdict
 _LEAST_GAMMA = 0.01
 
 
-def fitted_report(blank: Report, kind: Kind, fit: Fit, runs: list[Run]) -> Report:
+def fitted_report(blank: Report, kind: Kind, fit: Fit, runs: list[Run], gaps: list[str]) -> Report:
     report, options = replace(blank, cases=fit.cases), fit.hypothesis.options
     if problems := [*_ruled_out(options), *_never_seen(fit.coverage)]:
         return replace(report, verdict=Verdict.UNCHECKED, problem="\n".join(problems))
-    unseen = [*(f"{name}, as declared" for name in options.without), *fit.coverage.not_covered, *kind.unseen]
+    unseen = [*(f"{name}, as declared" for name in options.without), *fit.coverage.not_covered]
+    unseen += [*gaps, *kind.unseen]
     if not any(run.moved(sheet) for run in runs for sheet in run.trained):
         unseen.append("the optimiser's step, since no table's parameter moved")
     if "target_entropy" in kind.declarable and options.target_entropy is None:

@@ -25,7 +25,8 @@ def log_prob(view: View, outputs: Any, action: Any) -> Number:
     if not view.options.continuous:
         return reference.policy_gradient.log_softmax(outputs)[action]
     mean, log_std = halves(outputs)
-    return reference.gaussian_log_prob([list(map(lift, action))], [mean], [log_std])[0]
+    sample = [lift(x) if isinstance(x, int | float) else x for x in action]
+    return reference.gaussian_log_prob([sample], [mean], [log_std])[0]
 
 
 def deterministic_terms(view: View) -> list[Term]:

@@ -97,7 +97,7 @@ def _at_action(view: View, step: Step, action: Any) -> Worth:
 
 def _smoothed(view: View, step: Step, action: Any) -> Worth:
     options = view.options
-    role = "actor_target" if options.target_actor else "actor"
+    role = options.targets_actor
     centre = view.values(role, step.next_state)
     reach = lift(options.noise_clip if options.target_noise else 0.0)
     low, high = (

@@ -1,7 +1,7 @@
-"""Each row, and each dimension of its action, must get a normal draw of its own."""
+"""The normal draws behind the actions of one pass. Each row and dimension must get one of its own."""
 
-import math
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,24 +12,43 @@ from rlspec.auditing.kinds.view import View
 from rlspec.auditing.lab.environment import Step
 from rlspec.spec.floats import NumpyArray
 
-# Six independent draws agree this closely, in units of their deviation, about once in 10^15 times.
-_DRAWS, _ALIKE = 6, 1e-4
-_FALSE_ALARMS = 1e-12
-_cdf = np.vectorize(NormalDist().cdf)
-
-# For each step, the least and the most that its draws can have been, in deviations: [2, D].
-# The two differ where a clip hides the draw.
-Draws = dict[Step, NumpyArray]
+# Six independent draws agree this closely, in units of their deviation, about once in 10^20 times.
+_DRAWS, ALIKE = 6, 1e-4
 
 
-def _target_actions(view: View) -> dict[Step, NumpyArray]:
-    lasts = [window[-1] for window in windows_of(view, view.rows(view.critics[0]))]
-    used = zip(lasts, next_actions(view, lasts), strict=True)
-    return {step: np.array(action) for step, action in used if action and not step.terminated}
+class Draws(NamedTuple):
+    """The least and the most that each draw can have been, in deviations: [steps, D].
+
+    The two differ where a clip hides the draw, and are NaN where a row shows none. Passes with the same
+    `source`, the number of an actor's call, may rightly share their draws.
+    """
+
+    steps: Sequence[Step]
+    least: NumpyArray
+    most: NumpyArray
+    source: int = 0
+
+    @property
+    def known(self) -> NumpyArray:
+        return np.where(self.least == self.most, self.least, np.nan)
 
 
-def _shared(least: NumpyArray, most: NumpyArray) -> str | None:
-    noise = np.where(least == most, least, np.nan)
+class Noise(NamedTuple):
+    """`subject` is what the noise is put on."""
+
+    subject: str
+    read: Callable[[View], Draws | None]
+
+    def terms(self, view: View) -> list[Term]:
+        if draws := self.read(view):
+            # One row for each transition, since a repeated one may be given the same action.
+            rows = list({step: i for i, step in enumerate(draws.steps)}.values())
+            if problem := shared(draws.known[rows]):
+                raise Violation("noise", f"The noise on {self.subject} {problem}.", draws.steps[:2])
+        return []
+
+
+def shared(noise: NumpyArray) -> str | None:
     ways = {
         "is zero": noise,
         "is the same for every row of the batch": np.diff(noise, axis=0),
@@ -37,59 +56,76 @@ def _shared(least: NumpyArray, most: NumpyArray) -> str | None:
     }
     for way, gaps in ways.items():
         shown = gaps[np.isfinite(gaps)]
-        if len(shown) >= _DRAWS and np.abs(shown).max() < _ALIKE:
+        if len(shown) >= _DRAWS and np.abs(shown).max() < ALIKE:
             return f"{way}. Each entry needs a draw of its own"
     return None
 
 
-def _not_normal(least: NumpyArray, most: NumpyArray) -> str | None:
-    """By the Dvoretzky-Kiefer-Wolfowitz bound. One pass at a time, since an agent may reseed in each case."""
-    count = least.size
-    allowed = math.sqrt(math.log(2 / _FALSE_ALARMS) / (2 * count))
-    for side, sign, bounds in (("below", 1, most), ("above", -1, -least)):
-        ordered = np.sort(bounds.ravel())
-        due = _cdf(ordered)
-        excess = np.arange(1, count + 1) / count - due
-        if excess[at := int(excess.argmax())] > allowed:
-            return (
-                f"is not normal with the deviation that it should have: {at + 1} of {count} draws are {side} "
-                f"{sign * ordered[at]:.2f} deviations, where about {due[at] * count:.0f} are due"
-            )
-    return None
+class TargetActions(NamedTuple):
+    """For each row of a critic's pass: its last step, the actor's output after it, and the action used."""
+
+    steps: list[Step]
+    outputs: NumpyArray
+    actions: NumpyArray
+    source: int
 
 
-def _check(draws: Draws, subject: str) -> None:
-    if draws:
-        least, most = np.stack(list(draws.values()), axis=1)
-        if problem := _shared(least, most) or _not_normal(least, most):
-            raise Violation("noise", f"The noise on {subject} {problem}.", list(draws)[:2])
+def target_actions(view: View, actor: str) -> TargetActions | None:
+    lasts = [window[-1] for window in windows_of(view, view.rows(view.critics[0]))]
+    pairs = zip(lasts, next_actions(view, lasts), strict=True)
+    used = [None if step.terminated else action for step, action in pairs]
+    if (first := next((i for i, action in enumerate(used) if action), None)) is None:
+        return None
+    source = view.backward.calls
+    for role in (view.target_of(view.critics[0]), actor):
+        calls = (view.run.recorder.calls[i] for i in reversed(range(source)))
+        source = next(
+            (c.number for c in calls if c.sheet == view.sheets[role] and lasts[first].next_state in c.states),
+            0,
+        )
+    outputs = np.array([view.planted(actor, step.next_state) for step in lasts])
+    return TargetActions(lasts, outputs, _stacked(used), source)
 
 
-def check_smoothing(view: View) -> list[Term]:
-    options, draws = view.options, {}
+def _stacked(actions: Sequence[Any]) -> NumpyArray:
+    blank = np.full(len(next(filter(None, actions))), np.nan)
+    return np.array([action or blank for action in actions])
+
+
+def _smoothing(view: View) -> Draws | None:
+    options = view.options
     if not (options.target_noise and options.noise_clip):
-        return []
-    (low, high), clip = options.bounds, options.noise_clip
-    near = _ALIKE * min(options.target_noise, clip)
-    for step, action in _target_actions(view).items():
-        noise = action - view.planted("actor_target" if options.target_actor else "actor", step.next_state)
-        least = np.where(np.minimum(clip + noise, action - low) > near, noise, -np.inf)
-        most = np.where(np.minimum(clip - noise, high - action) > near, noise, np.inf)
-        draws[step] = np.array([least, most]) / options.target_noise
-    _check(draws, "the target action")
-    return []
+        return None
+    if not (used := target_actions(view, options.targets_actor)):
+        return None
+    (low, high), clip, noise = options.bounds, options.noise_clip, used.actions - used.outputs
+    near = ALIKE * min(options.target_noise, clip)
+    least = np.where(np.minimum(clip + noise, used.actions - low) <= near, -np.inf, noise)
+    most = np.where(np.minimum(clip - noise, high - used.actions) <= near, np.inf, noise)
+    return Draws(used.steps, least / options.target_noise, most / options.target_noise, used.source)
 
 
-def check_sampling(view: View) -> list[Term]:
-    def draw(state: int, action: NumpyArray) -> NumpyArray:
-        mean, log_std = halves(view.planted("policy", state))
-        return np.array([(np.arctanh(action) - mean) / np.exp(log_std)] * 2)
+def _before_tanh(steps: Sequence[Step], outputs: NumpyArray, actions: NumpyArray, source: int) -> Draws:
+    mean, log_std = halves(outputs.T)
+    with np.errstate(all="ignore"):
+        noise = (np.arctanh(actions) - mean.T) / np.exp(log_std.T)
+    noise[np.isinf(noise)] = np.nan
+    return Draws(steps, noise, noise, source)
 
-    if view.options.continuous:
-        reached = _target_actions(view)
-        _check({step: draw(step.next_state, a) for step, a in reached.items()}, "the next action")
-        steps = [row.step for row in view.rows("policy")]
-        actions = view.actions_at((step.state for step in steps), view.critics[0], steered=True)
-        drawn = {step: draw(step.state, np.array(a)) for step, a in zip(steps, actions, strict=True) if a}
-        _check(drawn, "the actor's sample")
-    return []
+
+def _next_sample(view: View) -> Draws | None:
+    used = view.options.continuous and target_actions(view, "policy")
+    return _before_tanh(*used) if used else None
+
+
+def _actors_sample(view: View) -> Draws | None:
+    rows = view.rows("policy") if view.options.continuous else []
+    actions = view.actions_at((row.step.state for row in rows), view.critics[0], steered=True)
+    if not any(actions):
+        return None
+    outputs = np.array([row.outputs for row in rows])
+    return _before_tanh([row.step for row in rows], outputs, _stacked(actions), rows[0].call.number)
+
+
+SMOOTHING = (Noise("the target action", _smoothing),)
+SAMPLING = (Noise("the next action", _next_sample), Noise("the actor's sample", _actors_sample))

@@ -11,7 +11,7 @@ import numpy as np
 from rlspec import arithmetic as nx
 from rlspec import reference
 from rlspec.arithmetic import Number
-from rlspec.auditing.kinds import situations
+from rlspec.auditing.kinds import sending, situations
 from rlspec.auditing.kinds.actors import CAPPED, log_prob
 from rlspec.auditing.kinds.bootstraps import halves
 from rlspec.auditing.kinds.critics import RESIDUALS, Window, fitted
@@ -34,7 +34,13 @@ from rlspec.auditing.lab.scripts import PERIOD
 
 _CLIPPED = "a ratio past the clip, which takes a second gradient step"
 _ACCEPTED, _REJECTED = "an accepted step", "a rejected step"
+_AT_A_BOUND = (
+    "The action is at a bound, so the entries that rest on the sample beyond it are shown as 0. The stored "
+    "action and its log-probability must both be the sample's, from before the clip."
+)
 _EPSILON = 1e-8
+# The gradient of a row with a smaller advantage may be mostly rounding.
+_LEAST_WEIGHT = 1e-3
 # Below this, a pass over the policy is the gradient of the KL divergence at its minimum.
 _NOISE = 1e-5
 
@@ -46,15 +52,19 @@ class Advantage(NamedTuple):
     window: Window
 
 
-def _collected_with(view: View, role: str, step: Step) -> Any:
-    """A function from a state to the table's values, as they were when `step` was collected."""
+def _stage_at(view: View, role: str, step: Step) -> int:
     end, sheet = view.rollout_end(step), view.sheets[role]
 
     def stage() -> int:
         passes = (backward for backward in view.run.backwards if backward.frontier >= end)
         return next((call.stage for b in passes for call in b.gradients if call.sheet == sheet), 0)
 
-    return partial(view.values, role, stage=view.cached(("stage", role, end), stage))
+    return view.cached(("stage", role, end), stage)
+
+
+def _collected_with(view: View, role: str, step: Step) -> Any:
+    """A function from a state to the table's values, as they were when `step` was collected."""
+    return partial(view.values, role, stage=_stage_at(view, role, step))
 
 
 def _advantage(view: View, step: Step, lam: float) -> Advantage:
@@ -136,12 +146,18 @@ def _divergence(view: View, first: Any, second: Any) -> Number:
     return reference.gaussian_kl(*([half] for half in (*halves(first), *halves(second))))[0]
 
 
+def _sample(view: View, step: Step) -> Any:
+    if not view.options.continuous:
+        return step.action
+    return view.cached(("sample", step.state), partial(sending.sample_behind, view.options, step.action))
+
+
 def _old_policy(view: View, step: Step) -> tuple[Any, Number]:
     """The row of the policy that collected `step`, and the log-probability of its action."""
 
     def compute() -> tuple[Any, Number]:
         outputs = _collected_with(view, "policy", step)(step.state)
-        return outputs, log_prob(view, outputs, step.action)
+        return outputs, log_prob(view, outputs, _sample(view, step))
 
     return view.cached(("old policy", step.state), compute)
 
@@ -176,11 +192,11 @@ def policy_terms(view: View, proximal: bool = False) -> list[Term]:
         return []
     # Normalising two advantages leaves only their order.
     telling = options.normalize_advantages in (False, "rollout") or len({row.step for row in rows}) > 2
-    expected = []
+    judged, expected = [], []
     for row, weight in zip(rows, _normalised(view, [row.step for row in rows]), strict=True):
         step, advantage = row.step, _advantage_of(view, row.step, options.lam)
         outputs = variables(row.outputs)
-        new = log_prob(view, outputs, step.action)
+        new = log_prob(view, outputs, _sample(view, step))
         gradient = partials(_policy_loss(view, step, weight, proximal, outputs, new), len(outputs))
         tags = _tags(view, advantage.window, options.lam) if telling and row.got.any() else set()
         given = [("advantage", weight.mid)]
@@ -189,9 +205,29 @@ def policy_terms(view: View, proximal: bool = False) -> list[Term]:
             tags |= {_CLIPPED} if abs(ratio.mid - 1) > options.clip else set()
             given += [("ratio", ratio.mid), ("clip", options.clip)]
         quantity = Quantity("advantage", advantage.value.mid, advantage.parts)
-        expected.append(Expected(advantage.window, gradient, quantity, frozenset(tags), tuple(given)))
-    hopes = (situations.ROLLOUT_END, *[_CLIPPED] * proximal)
-    return view.term("policy", rows, expected, hopes=hopes, needs=_needs(view))
+        exact = Expected(advantage.window, gradient, quantity, frozenset(tags), tuple(given))
+        seen, exact = _short_of_the_bounds(view, row, exact, weight) if options.continuous else (row, exact)
+        judged.append(seen)
+        expected.append(exact)
+    clips = options.continuous and options.sent != "squashed"
+    hopes = (situations.ROLLOUT_END, *[_CLIPPED] * proximal, *[sending.PAST_BOUND] * clips)
+    return view.term("policy", judged, expected, hopes=hopes, needs=_needs(view))
+
+
+def _short_of_the_bounds(view: View, row: Row, exact: Expected, weight: Number) -> tuple[Row, Expected]:
+    """Both without the entries that rest on a sample which a clip has hidden."""
+    options, action = view.options, row.step.action
+    moved = row.call.stage != _stage_at(view, "policy", row.step)
+    readable = abs(weight.mid) > _LEAST_WEIGHT and not (moved and options.kl_weight)
+    tags = sending.trained_on(options, action, row.outputs, row.got) if readable else set()
+    hidden = np.tile(sending.hidden(options, action) != 0, 2)
+    if not hidden.any():
+        return row, replace(exact, tags=exact.tags | tags)
+    # A ratio other than 1 rests on every dimension.
+    hidden |= moved
+    gradient = [lift(0.0) if unknown else x for x, unknown in zip(exact.gradient, hidden, strict=True)]
+    exact = replace(exact, gradient=gradient, tags=frozenset(tags), remark=_AT_A_BOUND)
+    return row._replace(got=np.where(hidden, 0.0, row.got)), exact
 
 
 def weighted_return_terms(view: View) -> list[Term]:
@@ -231,12 +267,24 @@ def trust_region_terms(view: View) -> list[Term]:
     [term] = policy_terms(view)
     # The surrogate may be maximised or its negative minimised: the step shows which way it went.
     got = [-x for x in term.got] if term.scale < 0 else term.got
-    outcome = _step_taken(view, view.rows("policy", zeros=True)) if replace(term, got=got).holds else set()
+    rows = view.rows("policy", zeros=True)
+    outcome = _step_taken(view, rows, term.scale) if replace(term, got=got).holds else set()
     expected = [replace(row, tags=row.tags | outcome) for row in term.expected]
     return [replace(term, got=got, expected=expected, needs=(*term.needs, _ACCEPTED, _REJECTED))]
 
 
-def _step_taken(view: View, rows: Sequence[Row]) -> set[str]:
+def _unclipped(view: View, row: Row, weight: float) -> Any:
+    """The row's sample. Where a clip hid it, the gradient of the mean shows it."""
+    sample = _sample(view, row.step)
+    if not (view.options.continuous and weight):
+        return sample
+    mean, log_std = halves(row.outputs)
+    shown = lifted(mean - halves(row.got)[0] * np.exp(2 * log_std) / weight)
+    sides = sending.hidden(view.options, row.step.action)
+    return [y if side else x for x, y, side in zip(sample, shown, sides, strict=True)]
+
+
+def _step_taken(view: View, rows: Sequence[Row], scale: float) -> set[str]:
     run, sheet, steps = view.run, view.sheets["policy"], [row.step for row in rows]
     later = (b.weights for b in run.backwards if b.frontier > view.backward.frontier)
     moved = next(later, run.weights)[sheet]
@@ -255,10 +303,12 @@ def _step_taken(view: View, rows: Sequence[Row]) -> set[str]:
     if not kl.mid - kl.radius <= view.options.max_kl:
         problem = f"The step has a mean KL divergence of {kl.mid:.4g}, above max_kl = {view.options.max_kl}."
         raise Violation("line search", problem)
-    before, after = (
-        [log_prob(view, x, s.action) for x, s in zip(xs, steps, strict=True)] for xs in (old, new)
-    )
     advantages, nothing = _normalised(view, steps), [0] * len(steps)
+    samples = [
+        _unclipped(view, row, scale * x.mid * (abs(x.mid) > x.radius))
+        for row, x in zip(rows, advantages, strict=True)
+    ]
+    before, after = (list(map(partial(log_prob, view), xs, samples)) for xs in (old, new))
     gain = -reference.ppo_penalty_loss(after, before, advantages, nothing, 0) - nx.mean(advantages)
     if gain.mid + gain.radius < 0:
         raise Violation("line search", f"The step lowers the surrogate objective, by {-gain.mid:.4g}.")

@@ -26,6 +26,7 @@ _CONVENTIONS: dict[str, tuple[Any, ...]] = {
     "value_clipping": ("max", "clipped"),
     "bootstrap": (False, True),
     "entropy_weight": (0.01,),
+    "clip": (0.2,),
     "backup_entropy": (False, True),
     "actor_critic": ("first", "min", "mean"),
     "advantage_critic": ("target", "online"),
@@ -37,7 +38,10 @@ _DRAWN_AFTERWARDS = tuple({**loss, "repeats": size} for size in (1536, 1000) for
 
 @dataclass(frozen=True)
 class Kind:
-    """`losses` are the forms of regression that pass undeclared. `unseen` is what no audit of it covers."""
+    """`losses` are the forms of regression that pass undeclared. `unseen` is what no audit of it covers.
+
+    `noises` are what its updates draw, and one that is `on_policy` must draw the actions that it collects.
+    """
 
     name: str
     tables: Callable[[Options], dict[str, Layout]]
@@ -47,14 +51,18 @@ class Kind:
     losses: tuple[dict[str, Any], ...] = _HUBER
     variants: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     unseen: tuple[str, ...] = ()
+    noises: tuple[noise.Noise, ...] = ()
+    on_policy: bool = False
 
     @property
     def declarable(self) -> list[str]:
         return ["gamma", "without", *self.takes.split()]
 
-    @property
-    def conventions(self) -> dict[str, tuple[Any, ...]]:
-        return {name: xs for name, xs in {**_CONVENTIONS, **self.variants}.items() if name in self.declarable}
+    def conventions(self, options: Options) -> dict[str, tuple[Any, ...]]:
+        known = {**_CONVENTIONS, **self.variants}
+        if options.tau and options.policy_delay and not options.target_period:
+            known["target_period"] = (1 if options.delays_targets else options.policy_delay,)
+        return {name: xs for name, xs in known.items() if name in self.declarable}
 
     def options(self, declared: Mapping[str, Any]) -> Options:
         if unknown := [name for name in declared if name not in self.declarable]:
@@ -109,19 +117,13 @@ def _lql_terms(view: View) -> list[Term]:
 _SCHEDULE = "tau target_period"
 _REPLAY = f"target_network n_step prioritised clip_rewards {_SCHEDULE}"
 _Q = f"double {_REPLAY}"
-_GRADIENT = "continuous normalize_advantages entropy_weight"
+_GRADIENT = "continuous bounds normalize_advantages entropy_weight"
 _CRITIC = f"{_GRADIENT} lam value_target"
 _DETERMINISTIC = (
     "critics bounds target_noise noise_clip exploration_noise policy_delay target_actor actor_critic "
     f"bc_weight {_REPLAY}"
 )
-# So wide that no sample of the planted Gaussian is clipped on its way to the environment.
-_UNBOUNDED = {"bounds": (-100.0, 100.0)}
-_TD3 = (
-    partial(critics.td_terms, bootstrap=bootstraps.SMOOTHED),
-    actors.deterministic_terms,
-    noise.check_smoothing,
-)
+_TD3 = (partial(critics.td_terms, bootstrap=bootstraps.SMOOTHED), actors.deterministic_terms)
 _A2C = (on_policy.value_terms, on_policy.policy_terms)
 _KINDS = (
     Kind(
@@ -151,31 +153,33 @@ _KINDS = (
         lambda options: (_value(options) if options.baseline else {}) | _policy(options),
         _A2C,
         f"baseline bootstrap {_GRADIENT}",
-        {"lam": 1.0, "bootstrap": False, **_UNBOUNDED},
+        {"lam": 1.0, "bootstrap": False},
+        on_policy=True,
     ),
-    Kind("a2c", lambda options: _value(options) | _policy(options), _A2C, _CRITIC, _UNBOUNDED),
+    Kind("a2c", lambda options: _value(options) | _policy(options), _A2C, _CRITIC, on_policy=True),
     Kind(
         "ppo",
         lambda options: _value(options) | _policy(options, Motion.JUMPS),
         (on_policy.value_terms, partial(on_policy.policy_terms, proximal=True)),
         f"clip dual_clip kl_weight value_clip value_clipping {_CRITIC}",
-        _UNBOUNDED,
+        on_policy=True,
     ),
     Kind(
         "trpo",
         lambda options: _value(options) | _policy(options, Motion.FOLLOWS),
         (on_policy.value_terms, on_policy.trust_region_terms),
         f"max_kl {_CRITIC}",
-        _UNBOUNDED,
+        on_policy=True,
         unseen=("that the step's direction is the natural gradient",),
     ),
-    Kind("ddpg", _deterministic, _TD3, _DETERMINISTIC, {"continuous": True}),
+    Kind("ddpg", _deterministic, _TD3, _DETERMINISTIC, {"continuous": True}, noises=noise.SMOOTHING),
     Kind(
         "td3",
         _deterministic,
         _TD3,
         _DETERMINISTIC,
-        {"continuous": True, "critics": 2, "target_noise": 0.25},
+        {"continuous": True, "critics": 2, "target_noise": 0.25, "delays_targets": True},
+        noises=noise.SMOOTHING,
         unseen=("small errors in the distribution of target noise",),
     ),
     Kind(
@@ -185,10 +189,10 @@ _KINDS = (
             partial(critics.td_terms, bootstrap=bootstraps.SOFT),
             actors.soft_terms,
             actors.temperature_terms,
-            noise.check_sampling,
         ),
         f"continuous critics alpha target_entropy policy_delay {_REPLAY}",
         {"continuous": True, "critics": 2},
+        noises=noise.SAMPLING,
         unseen=("small errors in the distribution of sampled actions",),
     ),
     Kind(

@@ -45,6 +45,7 @@ class Expected:
     """The exact gradient of one row. `tags` name the situations that a match rules a fault out of.
 
     `given` states for a report what the gradient rests on and the planted tables do not show.
+    A report ends with the `remark`.
     Losses that are quadratic for errors up to `error` all give this gradient, but for their scale.
     """
 
@@ -54,6 +55,7 @@ class Expected:
     tags: frozenset[str] = frozenset()
     given: tuple[tuple[str, float], ...] = ()
     error: float = 0.0
+    remark: str = ""
 
     @cached_property
     def exact(self) -> NumpyArray:

@@ -24,7 +24,7 @@ class Lab:
     steps     how many steps to collect from each environment
     rollouts  `steps` in one or two parts, for an agent that can be reset from outside between them
     capacity  a size for a replay buffer, in steps of each environment. Some cases wrap it
-    updates   how many gradient steps show the declared schedules
+    updates   how many gradient steps to take: enough to show the declared schedules
     """
 
     def __init__(self, recorder: Recorder, options: Options) -> None:
@@ -33,15 +33,20 @@ class Lab:
         first = self.steps // 2
         self.rollouts = (first, self.steps - first) if script.interrupted and first else (self.steps,)
         self.capacity = max(self.steps * 2 // 3, options.n_step + 1) if script.wraps else 2 * self.steps
-        period = max(options.target_period or bool(options.tau), options.policy_delay or 0)
-        self.updates = 2 * period + 2 if period else 1
+        # An agent may delay its targets by the published two updates, and not declare it.
+        usual = (1 + options.delays_targets) * bool(options.tau)
+        period = max(options.target_period or usual, options.policy_delay or 0)
+        self.updates = max(2 * period + 2 if period else 1, options.updates)
+        self.undeclared: dict[str, None] = {}
         self._tables: dict[str, Table] = {}
         self._envs = 0
 
     def __getattr__(self, name: str) -> Any:
         if name not in Options.__dataclass_fields__:
             raise AttributeError(f"the lab has no {name!r}")
-        return getattr(self.options, name)
+        if (value := getattr(self.options, name)) is None:
+            self.undeclared[name] = None
+        return value
 
     @cached_property
     def env(self) -> gym.Env[Any, Any]:

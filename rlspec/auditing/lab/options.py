@@ -8,6 +8,7 @@ from typing import Any
 
 from rlspec.auditing.lab.scripts import Script
 
+UNIT_BOUNDS = (-1.0, 1.0)
 _PROPOSALS = ("policy", "next_policy", "uniform")
 _LEFT_OUT = ("termination", "truncation", "both")
 
@@ -20,7 +21,7 @@ class Options:
     lam: Any = None
     without: tuple[str, ...] = ()
     continuous: bool = False
-    bounds: tuple[float, float] = (-1.0, 1.0)
+    bounds: tuple[float, float] = UNIT_BOUNDS
     critics: int = 1
     # Targets.
     double: bool = False
@@ -80,10 +81,21 @@ class Options:
     zeros: bool = False
     # For a minibatch drawn from the table's outputs: each row's scale is a multiple of 1 / repeats.
     repeats: int | None = None
+    # How a Gaussian policy's sample becomes the environment's action.
+    sent: str = "clipped"
+    # Set by the audit: whether the published algorithm moves its targets only with the delayed actor, and
+    # the fewest gradient steps to ask for.
+    delays_targets: bool = False
+    updates: int = 1
 
     @property
     def critic_roles(self) -> tuple[str, ...]:
         return ("q",) if self.critics == 1 else ("q1", "q2")
+
+    @property
+    def targets_actor(self) -> str:
+        """The table that gives a deterministic agent's next action."""
+        return "actor_target" if self.target_actor else "actor"
 
     def in_case(self, script: Script) -> "Options":
         return replace(self, gamma=script.gamma, lam=script.lam)

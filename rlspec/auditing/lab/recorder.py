@@ -58,6 +58,7 @@ class Call:
     """One forward pass, with leading axes flattened.
 
     `steered` says that the actions carry gradient, and `frozen` that the parameter carries none.
+    `frontier` is how many steps had been collected.
     """
 
     number: int
@@ -68,6 +69,7 @@ class Call:
     steered: bool
     stage: int
     frozen: bool
+    frontier: int
 
 
 @dataclass(eq=False)

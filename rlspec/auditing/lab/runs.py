@@ -117,7 +117,7 @@ class Agent:
     def __init__(
         self, one_update: Callable[[Lab], object], options: Options, layouts: dict[str, Layout]
     ) -> None:
-        self._one_update, self._options, self._layouts = one_update, options, layouts
+        self.one_update, self._options, self._layouts = one_update, options, layouts
         self._runs: dict[Script, Run] = {}
 
     def run(self, script: Script) -> Run:
@@ -136,17 +136,26 @@ class Agent:
         ):
             try:
                 with watched(script):
-                    self._one_update(lab)
+                    self.one_update(lab)
             except (KeyboardInterrupt, Fatal):
                 raise
             except BaseException as error:
-                raise Crash(describe_exception(error), script, bool(recorder.backwards)) from None
+                problem = describe_exception(error) + _undeclared(lab, error)
+                raise Crash(problem, script, bool(recorder.backwards)) from None
         run = Run(recorder, list(recorder.backwards.values()), recorder.weights())
         # To ascend an objective is to descend its negative.
         for sheet in [sheet for sheet in run.trained if run.ascends(sheet)]:
             for backward in run.backwards:
                 backward.gradients |= {c: -x for c, x in backward.gradients.items() if c.sheet == sheet}
         return run
+
+
+def _undeclared(lab: Lab, error: BaseException) -> str:
+    if not (lab.undeclared and (isinstance(error, TypeError) or "None" in str(error))):
+        return ""
+    read = " and ".join(f"lab.{name}" for name in lab.undeclared)
+    example = ", ".join(f"{name}=..." for name in lab.undeclared)
+    return f"\nThe agent read {read}, and got None. If it needs a value, declare one to the audit: {example}"
 
 
 class Cases:

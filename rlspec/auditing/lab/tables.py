@@ -75,6 +75,7 @@ class Table(nn.Module):
             actions is not None and actions.requires_grad and outputs.requires_grad,
             stage,
             not weight.requires_grad,
+            len(recorder.journal.steps),
         )
         recorder.calls.append(call)
         if outputs.requires_grad:

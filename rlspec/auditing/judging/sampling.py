@@ -1,0 +1,143 @@
+"""Whether random draws have the distribution that the gradients assume. No one pass can show that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from rlspec.auditing.judging.chance import not_categorical, not_normal
+from rlspec.auditing.judging.probing import Finding, Prober
+from rlspec.auditing.kinds.bootstraps import halves
+from rlspec.auditing.kinds.noise import ALIKE, Draws, Noise, shared
+from rlspec.auditing.kinds.sending import sample_range
+from rlspec.auditing.kinds.terms import Violation
+from rlspec.auditing.lab.environment import Step
+from rlspec.auditing.lab.options import Options
+from rlspec.auditing.lab.runs import Run
+from rlspec.auditing.lab.scripts import PERIOD
+from rlspec.spec.floats import NumpyArray
+
+# With fewer draws than these, a uniform choice, or a doubled deviation behind a narrow clip, might pass.
+_FEWEST_STEPS, _FEWEST_DRAWS = 100, 600
+_PROBED_STEPS, _MOST_DRAWS, _PROBED_UPDATES = 640, 4000, 8
+# Close odds show a greedy choice, and long odds a random one.
+_SHARPNESS = np.resize([1.5, 2.0, 2.5, 20.0, 20.0], (PERIOD, 1))
+# Wide enough that a squashed sample cannot pass for a clipped one.
+_WIDER = np.array([0.0, 0.0, 0.5, 0.5])
+_COMPARED, _SAME_DRAW = 8, 2e-6
+
+
+def collected_actions(prober: Prober) -> Iterator[Finding | str]:
+    """A policy gradient is that of the policy's return only if the policy drew the actions.
+
+    All draws come from one case, since an agent that seeds itself repeats them in the next.
+    """
+    options, first = prober.options, prober.runs[0]
+    layouts, policy = dict(first.recorder.layouts), first.recorder.layouts["policy"]
+    changes = {"offset": policy.offset + _WIDER} if options.continuous else {"gain": policy.gain * _SHARPNESS}
+    layouts["policy"] = replace(policy, **changes)
+    steps = _PROBED_STEPS * len(first.script.ends) // max(len(_acted(first)), len(first.script.ends))
+    run = prober.run(steps, options, layouts)
+    acted = _acted(run) if run else {}
+    if run and acted and (problem := _not_drawn(options, list(acted), np.array(list(acted.values())))):
+        problem += " The gradient is right only for actions that are drawn from the policy."
+        yield Finding(run, Violation("sampling", problem, list(acted)[:3]))
+    if len(acted) < _FEWEST_STEPS:
+        why = "trained on too few steps of" if run else "raised on"
+        yield f"whether the policy draws the actions, since the agent {why} a long case"
+    else:
+        yield "small errors in the distribution of collected actions"
+
+
+def _acted(run: Run) -> dict[Step, NumpyArray]:
+    """The policy's output for each step that it was trained on. Other steps may be an evaluation's."""
+    trained = {s for b in run.backwards for c in b.gradients if c.sheet.role == "policy" for s in c.states}
+    steps, outputs, unclear = run.journal.steps, dict[int, NumpyArray](), set()
+    for call in (call for call in run.recorder.calls if call.sheet.role == "policy"):
+        for state, row in zip(call.states, call.outputs, strict=True):
+            if state not in outputs:
+                outputs[state] = row
+            elif state in steps and call.frontier <= steps[state].number and (row != outputs[state]).any():
+                # The policy changed between two calls, and the agent may have acted on either.
+                unclear.add(state)
+    usable = (state for state in sorted(trained - unclear) if state in steps)
+    return {steps[state]: outputs[state] for state in usable if np.isfinite(outputs[state]).all()}
+
+
+def _not_drawn(options: Options, steps: list[Step], outputs: NumpyArray) -> str | None:
+    if not options.continuous:
+        other = not_categorical(outputs, np.array([step.action for step in steps]))
+        return other and f"The {len(steps)} actions collected fit {other} far better than the policy."
+    mean, log_std = halves(outputs.T)
+    samples = sample_range(options, np.array([step.action for step in steps]))
+    least, most = ((x - mean.T) / np.exp(log_std.T) for x in samples)
+    draws = Draws(steps, least, most)
+    problem = shared(draws.known) or not_normal(draws.least, draws.most)
+    return problem and f"The noise on the collected actions {problem}."
+
+
+def noise_in_updates(prober: Prober, noise: Noise) -> Iterator[Finding | str]:
+    batches: dict[Run, list[Draws]] = {}
+    for run in prober.runs:
+        batches[run] = _batches(prober, run, noise)
+        if len(batches) >= _COMPARED and _independent(batches) and _count(batches) >= _MOST_DRAWS:
+            break
+    if not (batches := {run: found for run, found in batches.items() if found}):
+        return
+    if not _independent(batches):
+        # An agent that seeds itself repeats its draws in every case, so one case is all there is to go by.
+        batches = dict([max(batches.items(), key=lambda item: _count(dict([item])))])
+    yield from _afresh(prober, noise, batches)
+    pooled = [draws for found in batches.values() for draws in found]
+    least, most = (np.concatenate(x) for x in zip(*((d.least, d.most) for d in pooled), strict=True))
+    shown = ~np.isnan(least)
+    least, most = least[shown][:_MOST_DRAWS], most[shown][:_MOST_DRAWS]
+    if problem := not_normal(least, most):
+        violation = Violation("noise", f"The noise on {noise.subject} {problem}.", pooled[0].steps[:2])
+        yield Finding(next(iter(batches)), violation)
+    if least.size < _FEWEST_DRAWS:
+        yield f"the deviation of the noise on {noise.subject}, for want of independent draws"
+
+
+def _batches(prober: Prober, run: Run, noise: Noise) -> list[Draws]:
+    found: dict[int, Draws] = {}
+    for view in prober.views(run):
+        # A probe's gradients have not been judged.
+        with suppress(Violation):
+            if draws := noise.read(view):
+                found.setdefault(draws.source, draws)
+    return list(found.values())
+
+
+def _count(batches: dict[Run, list[Draws]]) -> int:
+    return sum(int((~np.isnan(draws.least)).sum()) for found in batches.values() for draws in found)
+
+
+def _independent(batches: dict[Run, list[Draws]]) -> bool:
+    """Whether cases of one length, in which a seeded agent would repeat itself, begin with other draws."""
+    length = len(next(iter(batches)).script.ends)
+    firsts = [found[0].known for run, found in batches.items() if found and len(run.script.ends) == length]
+    shown = [x[np.isfinite(x)][:_COMPARED] for x in firsts if np.isfinite(x).any()][: 2 * _COMPARED]
+    # Two of so many draws may agree by chance.
+    return len(shown) >= 4 and int((np.diff(np.sort(np.concatenate(shown))) < _SAME_DRAW).sum()) < 2
+
+
+def _changes(batches: Sequence[Draws]) -> list[float]:
+    """How each draw differs from the one in its place at the next update."""
+    gaps = (x.known[: len(y.steps)] - y.known[: len(x.steps)] for x, y in pairwise(batches))
+    return [gap for each in gaps for gap in np.abs(each[np.isfinite(each)]).tolist()]
+
+
+def _afresh(prober: Prober, noise: Noise, batches: dict[Run, list[Draws]]) -> Iterator[Finding | str]:
+    gaps = [gap for found in batches.values() for gap in _changes(found)]
+    if len(gaps) < _COMPARED and (run := prober.run(0, replace(prober.options, updates=_PROBED_UPDATES))):
+        batches = {run: _batches(prober, run, noise)}
+        gaps = _changes(batches[run])
+    if len(gaps) < _COMPARED:
+        yield f"whether each update draws new noise on {noise.subject} (make lab.updates of them)"
+    elif np.mean(np.array(gaps) < ALIKE) > 1 / 2:
+        run, found = next(iter(batches.items()))
+        problem = f"The noise on {noise.subject} is the same at every update, as when a key is used again."
+        yield Finding(run, Violation("noise", problem, found[0].steps[:2]))
