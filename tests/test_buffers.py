@@ -45,7 +45,10 @@ def test_n_step_windows_stop_at_every_kind_of_end():
 def test_the_list_gives_the_same_hand_worked_windows():
     steps = [model.Step(1, 2), model.Step(2, 3, terminated=True), model.Step(4, 5), model.Step(5, 6)]
     returns = {
-        tail: [model.window_return(window, 0.5) for window in model.n_step_windows([steps], 3, 2, tail)]
+        tail: [
+            sum(step.state / 2**k for k, step in enumerate(window))
+            for window in model.n_step_windows([steps], 3, 2, tail)
+        ]
         for tail in ("short", "withheld", "queued")
     }
     assert returns == {"short": [2, 6.5, 5], "withheld": [2, 6.5], "queued": [2, 2, 6.5]}

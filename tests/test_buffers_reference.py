@@ -1,7 +1,6 @@
 """The plain-list models that buffers and archives are audited against, worked by hand."""
 
 import math
-from fractions import Fraction
 
 import pytest
 
@@ -56,11 +55,6 @@ def test_a_reset_finishes_its_short_windows_after_the_other_environments():
     assert list(map(states, windows)) == [[0, 1], [10, 11], [11], [1]]
     windows = stateful.n_step_windows([steps(0, ".C."), steps(10, ".T.")], 9, 3)
     assert list(map(states, windows)) == [[10, 11], [11], [0, 1], [1], [2], [12]]
-
-
-def test_a_window_pays_its_discounted_states():
-    assert stateful.window_return(steps(4, "..."), 0.5) == 4 + Fraction(5, 2) + Fraction(6, 4)
-    assert stateful.window_return([], 0.5) == 0
 
 
 @pytest.mark.parametrize(

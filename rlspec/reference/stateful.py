@@ -61,10 +61,6 @@ def n_step_windows(history: History, capacity: int, n: int, tail: str = "short")
     return [window for _, window in finished[-capacity * len(history) :]]
 
 
-def window_return(window: Window, gamma: float) -> Fraction:
-    return sum((Fraction(gamma) ** k * step.state for k, step in enumerate(window)), Fraction(0))
-
-
 def sequence_windows(
     history: History, capacity: int, length: int, starts: str = "anywhere"
 ) -> list[tuple[Window, Fraction]]:
