@@ -5,6 +5,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import rlspec
 from tests.auditing import agents
@@ -88,6 +89,20 @@ def test_a_clip_to_the_unit_box_whatever_the_space_is_wrong(part, words):
 @pytest.mark.slow
 def test_an_agent_for_the_unit_box_alone_may_declare_it():
     rlspec.audit(partial(td3, bounds=(-1, 1)), "td3", bounds=(-1, 1))
+
+
+@pytest.mark.slow
+def test_an_offline_agent_may_take_the_unit_box_for_granted():
+    def one_update(lab):
+        (qs, targets), actor = agents.critics(lab), lab.table("actor")
+        s, a, r, s2, over, _ = map(torch.as_tensor, lab.dataset.values())
+        with torch.no_grad():
+            a2 = lab.table("actor_target")(s2).clamp(-1, 1)
+            y = r + lab.gamma * ~over * targets[0](s2, a2)[:, 0]
+        agents.descend((qs[0](s, a)[:, 0] - y).square().mean(), *qs)
+        agents.descend(-qs[0](s, actor(s)).mean(), actor)
+
+    assert "bounds other than [-1, 1]" in str(rlspec.audit(one_update, "ddpg"))
 
 
 @pytest.mark.slow

@@ -10,6 +10,8 @@ from torch.distributions import Categorical
 
 import rlspec
 from rlspec.auditing.judging.chance import not_categorical, not_normal
+from tests.auditing.blind.dqn import variant
+from tests.auditing.blind.others import SAC
 from tests.auditing.blind.single_file import a2c, sample, td3
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -117,6 +119,30 @@ def test_target_noise_that_is_reused_or_of_another_size_is_wrong(draw, words):
     report = rlspec.audit(partial(td3, draw=draw), "td3", raises=False)
     assert (report.verdict, report.aspect) == ("wrong", "noise")
     assert words in report.problem
+
+
+@pytest.mark.slow
+def test_sac_must_also_draw_afresh_at_each_update():
+    def train(self):
+        torch.manual_seed(self.lab.seed)
+        SAC.train(self)
+
+    report = rlspec.audit(variant(SAC, train=train, updates=2).one_update, "sac", raises=False)
+    assert "the same at every update" in report.problem
+
+
+@pytest.mark.slow
+def test_several_steps_may_share_one_target():
+    def train(self):
+        b = self.collate(self.sample())
+        y = self.target(b)
+        for _ in range(2):
+            self.optimiser = self.optimisers[0]
+            self.descend(sum(self.distance(q(b.s, b.a)[:, 0], y) for q in self.critics))
+            self.optimiser = self.optimisers[1]
+            self.descend(self.actor_loss(b))
+
+    rlspec.audit(variant(SAC, train=train).one_update, "sac")
 
 
 @pytest.mark.slow

@@ -41,6 +41,11 @@ def clipped_samples(prober: Prober) -> Iterator[Finding]:
 
 def other_bounds(prober: Prober) -> Iterator[Finding | str]:
     """A clip to [-1, 1] is right only if the agent rescales actions between its tables and the space."""
+    journal = prober.runs[0].journal
+    if journal.logged == len(journal.steps):
+        # Logged arrays do not say what the space is, so an offline learner may rightly ask for [-1, 1].
+        yield "bounds other than [-1, 1] (declare bounds)"
+        return
     run = prober.run(_PROBED_STEPS, replace(prober.options, bounds=_WIDE))
     if run is None:
         yield f"bounds other than [-1, 1], since it raised on {list(_WIDE)}"

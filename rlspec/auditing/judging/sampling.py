@@ -124,20 +124,23 @@ def _independent(batches: dict[Run, list[Draws]]) -> bool:
     return len(shown) >= 4 and int((np.diff(np.sort(np.concatenate(shown))) < _SAME_DRAW).sum()) < 2
 
 
-def _changes(batches: Sequence[Draws]) -> list[float]:
-    """How each draw differs from the one in its place at the next update."""
-    gaps = (x.known[: len(y.steps)] - y.known[: len(x.steps)] for x, y in pairwise(batches))
-    return [gap for each in gaps for gap in np.abs(each[np.isfinite(each)]).tolist()]
+def _repeats(batches: Sequence[Draws]) -> Iterator[bool]:
+    """Whether each draw is the one in its place at the next update, where either of the two is known."""
+    for pair in pairwise(batches):
+        rows = min(len(draws.steps) for draws in pair)
+        known, least = np.array([(draws.known[:rows], draws.least[:rows]) for draws in pair]).swapaxes(0, 1)
+        telling = np.isfinite(known).any(axis=0) & ~np.isnan(least).any(axis=0)
+        yield from (np.abs(known[0] - known[1]) < ALIKE)[telling].tolist()
 
 
 def _afresh(prober: Prober, noise: Noise, batches: dict[Run, list[Draws]]) -> Iterator[Finding | str]:
-    gaps = [gap for found in batches.values() for gap in _changes(found)]
-    if len(gaps) < _COMPARED and (run := prober.run(0, replace(prober.options, updates=_PROBED_UPDATES))):
+    repeats = [same for found in batches.values() for same in _repeats(found)]
+    if len(repeats) < _COMPARED and (run := prober.run(0, replace(prober.options, updates=_PROBED_UPDATES))):
         batches = {run: _batches(prober, run, noise)}
-        gaps = _changes(batches[run])
-    if len(gaps) < _COMPARED:
+        repeats = list(_repeats(batches[run]))
+    if len(repeats) < _COMPARED:
         yield f"whether each update draws new noise on {noise.subject} (make lab.updates of them)"
-    elif np.mean(np.array(gaps) < ALIKE) > 1 / 2:
+    elif sum(repeats) > len(repeats) / 2:
         run, found = next(iter(batches.items()))
         problem = f"The noise on {noise.subject} is the same at every update, as when a key is used again."
         yield Finding(run, Violation("noise", problem, found[0].steps[:2]))

@@ -50,6 +50,7 @@ class Journal:
     following  by the number of a step, the next one of the same environment, in any episode
     starts     the states that a reset gave after a step
     overrun    the first step after which an ended episode was stepped again
+    logged     how many of the steps the lab took itself, for its dataset
     """
 
     script: Script
@@ -58,6 +59,7 @@ class Journal:
     following: dict[int, Step] = field(default_factory=dict)
     starts: set[int] = field(default_factory=set)
     overrun: Step | None = None
+    logged: int = 0
 
     def new_state(self) -> int:
         self.states += 1

@@ -96,6 +96,7 @@ class Lab:
                 env.reset()
             ended = any(env.step(env.action_space.sample())[2:4])
         steps = list(self._journal.steps.values())[first:]
+        self._journal.logged = len(steps)
         return {
             "observations": np.stack([observation_of(step.state) for step in steps]),
             "actions": np.array([s.action for s in steps], np.float32 if self.continuous else np.int64),
