@@ -21,6 +21,7 @@ from tests.agents.test_many_mdps import mdps
 from tests.kernels import rowwise_cases as rowwise
 from tests.kernels import scan_cases as scan
 from tests.kernels.fences import SIDES, fence_outputs, fenced
+from tests.kernels.spies import spy
 from tests.kernels.test_solve import model
 
 every_scan = pytest.mark.parametrize("name", scan.OPERATORS)
@@ -81,6 +82,15 @@ def test_the_pieces_of_a_rowwise_body_may_run_in_any_order(name, monkeypatch):
     monkeypatch.setattr(pieces, "NANOSECONDS_A_PIECE", 1)
     monkeypatch.setattr(pieces, "share_out", backwards)
     rowwise.assert_matches_plain(name, *rowwise.inputs(name, (70, 19)))
+
+
+@pytest.mark.parametrize("name", rowwise.KERNELS)
+@pytest.mark.parametrize(("rows", "shared"), [(256, False), (2**14, True)])
+def test_only_a_large_batch_of_a_rowwise_body_is_worth_threads(name, rows, shared, monkeypatch):
+    arrays, numbers = rowwise.inputs(name, (1, 32))
+    share_out = spy(monkeypatch, pieces, "share_out")
+    rowwise.results(name, [x.expand(rows, *x.shape[1:]) for x in arrays], numbers)
+    assert share_out.called == shared
 
 
 def test_a_thread_of_the_projection_writes_only_its_rows(monkeypatch):

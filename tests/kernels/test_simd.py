@@ -50,6 +50,17 @@ def test_a_mask_takes_any_count(count):
 
 
 @njit
+def compared(rows):
+    lanes = get(rows, 0)
+    return simd.every(lanes > 1), simd.every(lanes == 1), simd.every((lanes == 1) | (lanes > 1))
+
+
+@pytest.mark.parametrize(("number", "due"), [(0, []), (1, [1, 2]), (2, [0, 2]), (math.nan, [])])
+def test_comparisons_give_masks(number, due):
+    assert np.flatnonzero(compared(np.full((1, WIDTH), float(number)))).tolist() == due
+
+
+@njit
 def across(rows):
     lanes, others = get(rows, 0), get(rows, 1)
     put(rows, 2, simd.ahead(lanes, others, 3))
@@ -102,7 +113,7 @@ def room_for(count, dtype):
 def test_room_is_zeroed_aligned_and_in_whole_tiles(dtype):
     # All are held at once, so that they start at many offsets from a cache line.
     for count, room in [(count, room_for(count, dtype)) for count in list(range(1, 50)) * 4]:
-        assert room.shape == (math.ceil(count / WIDTH) * WIDTH, WIDTH)
+        assert (room.shape, room.dtype) == ((math.ceil(count / WIDTH) * WIDTH, WIDTH), dtype)
         assert room.ctypes.data % 64 == 0
         assert not room.any()
 

@@ -59,3 +59,17 @@ def test_sweeps_go_on_if_at_their_rate_they_will_be_done_for_the_price_of_a_solv
 def test_the_larger_the_mdp_the_longer_a_solve_is_put_off(steps):
     delays = [steps([1] * 99, size, records=[False]).index("S") for size in (2, 64, 256)]
     assert 1 == delays[0] < delays[1] < delays[2] < 32
+
+
+@pytest.mark.parametrize(
+    ("changes", "shift"),
+    [([0.25, 2], 1), ([-0.25, -2], -8), ([-0.25, 0.5], 0), ([0, 2], 0), ([-2, 0], 0)],
+    ids=str,
+)
+def test_a_round_ends_on_the_least_constant_that_all_changes_share_and_half_the_rest(
+    changes, shift, monkeypatch
+):
+    monkeypatch.setattr(numba_body, "back_up", lambda *given: np.add(given[3], changes, out=given[-1]))
+    values = np.empty(2)
+    numba_body._sweep.py_func(None, None, 0.75, np.ones(2), [0, 1], 3, 0.0, values, np.zeros(2))
+    assert values.tolist() == [2 * change + shift + (change - shift / 4) / 2 for change in changes]

@@ -63,6 +63,10 @@ class Search:
         values, _ = self.one_round(torch.full((2, 1, 2), mass / 2).double(), paid[:, None], 0.99, direct)
         torch.testing.assert_close(values, paid + paid.mean() * 0.99 * mass / (1 - 0.99 * mass))
 
+    def test_a_state_with_every_action_barred_still_names_an_action(self):
+        transitions, rewards = model("uniform", 5)
+        assert self.search(transitions, rewards - math.inf)[1].tolist() == [0] * 5
+
     def test_one_round_calms_a_chain_that_swings(self):
         swap = torch.eye(2).flip(0)[:, None].double()
         assert self.one_round(swap, torch.tensor([[1.0], [-1]]), 0.999)[1] < 1e-3
