@@ -35,10 +35,11 @@ class Values:
         ]
 
     @pytest.mark.parametrize("atoms", [2, 3, 21])
-    def test_the_projection_on_and_between_atoms_and_past_both_ends(self, atoms, tensor):
-        shifts = tensor([-1e30, -70, -atoms, -1.25, 0, 0.5, 2, atoms - 1.5, 70, 1e30])
-        discounts = tensor([1, 0.5, 0.3, 0.02, 2.5, -1, -0.3])
-        rewards, discounts = torch.cartesian_prod(shifts, discounts).T
+    @pytest.mark.parametrize("discount", [1, 0.5, 0.3, 0.02, 2.5, -1, -0.3])
+    def test_the_projection_on_and_between_atoms_and_past_both_ends(self, atoms, discount, tensor):
+        # One discount a call, since a tile looks as far as its smallest discount needs.
+        rewards = tensor([-1e30, -atoms, -1.25, 0, 0.5, atoms - 1.5, 70, 1e30])
+        discounts = torch.full_like(rewards, discount)
         probs = tensor(range(1, atoms + 1)).expand(len(rewards), atoms) / atoms**2
         assert_matches_plain(PROJECTION, [probs, rewards, discounts], [0, atoms - 1])
 

@@ -103,7 +103,7 @@ class TestRowwise(Values):
     @pytest.mark.parametrize("name", rowwise.KERNELS)
     def test_it_stays_inside_its_arrays(self, name, side, monkeypatch):
         fence_outputs(monkeypatch, side)
-        for shape in [(1, 2), (7, 5), (8, 16), (1, 64), (2, 65)]:
+        for shape in [(2,), (7, 1, 5), (8, 16), (1, 64), (2, 65)]:
             arrays, numbers = rowwise.inputs(name, shape, ends=0.1 * (shape[-1] > 16))
             rowwise.assert_matches_plain(name, [fenced(x, side) for x in arrays], numbers)
 

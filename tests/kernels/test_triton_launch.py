@@ -85,7 +85,7 @@ def test_a_launch_switches_to_the_first_arrays_device_if_there_are_several(kerne
 def test_every_tiling_of_the_scan_can_be_compiled_and_suits_its_shape(kind, time_major):
     for rows, steps in itertools.product(SIZES, SIZES):
         tiling = scan.choose_tiling(kind, rows, steps, time_major)
-        assert {tiling.rows, tiling.steps // scan.ALIGN, tiling.warps} <= POWERS_OF_TWO
+        assert {tiling.rows, tiling.steps / scan.ALIGN, tiling.warps} <= POWERS_OF_TWO
         assert 128 * tiling.warps <= tiling.rows * tiling.steps <= 512 * tiling.warps, (
             "4 to 16 elements a thread"
         )
