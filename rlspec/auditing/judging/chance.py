@@ -12,7 +12,7 @@ import torch
 from rlspec.spec.floats import NumpyArray
 
 # An audit makes at most four of these tests.
-_LEVEL = 1e-10
+LEVEL = 1e-10
 # Other normal distributions: (mean, deviation), in deviations of the one that is due.
 _NORMALS = (
     *((0.0, scale) for scale in (1 / 16, 1 / 4, 1 / 2, 0.7, 0.85, 1.2, 1.4, 2.0, 4.0)),
@@ -23,16 +23,16 @@ _SHARES = (1.0, 0.3, 0.1, 0.03)
 _LEAST_CHANCE = 1e-6
 
 
-def _best(log_ratios: dict[str, float]) -> str | None:
+def _best(log_ratios: dict[str, float], level: float) -> str | None:
     name = max(log_ratios, key=log_ratios.__getitem__)
-    return name if log_ratios[name] > math.log(len(log_ratios) / _LEVEL) else None
+    return name if log_ratios[name] > math.log(len(log_ratios) / level) else None
 
 
 def _softmax(logits: NumpyArray) -> NumpyArray:
     return torch.from_numpy(logits).softmax(-1).numpy()
 
 
-def not_categorical(logits: NumpyArray, actions: NumpyArray) -> str | None:
+def not_categorical(logits: NumpyArray, actions: NumpyArray, level: float = LEVEL) -> str | None:
     """What explains `actions` [B] far better than `logits` [B, A] do, if anything."""
     due, greedy = _softmax(logits), np.eye(logits.shape[1])[logits.argmax(1)]
     others = {
@@ -45,7 +45,7 @@ def not_categorical(logits: NumpyArray, actions: NumpyArray) -> str | None:
     taken = np.arange(len(actions)), actions
     chances = np.maximum(due[taken], _LEAST_CHANCE)
     with np.errstate(divide="ignore"):
-        return _best({name: float(np.log(q[taken] / chances).sum()) for name, q in others.items()})
+        return _best({name: float(np.log(q[taken] / chances).sum()) for name, q in others.items()}, level)
 
 
 def _log_likelihood(least: NumpyArray, most: NumpyArray, mean: float, scale: float) -> float:
@@ -54,21 +54,21 @@ def _log_likelihood(least: NumpyArray, most: NumpyArray, mean: float, scale: flo
     return float(torch.where(low == high, -(low**2) / 2 - math.log(scale), tails).sum())
 
 
-def _other_normal(least: NumpyArray, most: NumpyArray) -> str | None:
+def _other_normal(least: NumpyArray, most: NumpyArray, level: float) -> str | None:
     due = _log_likelihood(least, most, 0.0, 1.0)
     names = (
         f"a mean {mean:+g} deviations off" if mean else f"{scale:g} times that deviation"
         for mean, scale in _NORMALS
     )
     ratios = (_log_likelihood(least, most, *normal) - due for normal in _NORMALS)
-    name = _best(dict(zip(names, ratios, strict=True)))
+    name = _best(dict(zip(names, ratios, strict=True)), level)
     return name and f"{least.size} draws are far more likely with {name}"
 
 
-def _other_shape(least: NumpyArray, most: NumpyArray) -> str | None:
+def _other_shape(least: NumpyArray, most: NumpyArray, level: float) -> str | None:
     """By the Dvoretzky-Kiefer-Wolfowitz bound."""
     count = least.size
-    allowed = math.sqrt(math.log(2 / _LEVEL) / (2 * count))
+    allowed = math.sqrt(math.log(2 / level) / (2 * count))
     for side, sign, bounds in (("below", 1, most), ("above", -1, -least)):
         ordered = np.sort(bounds.ravel())
         due = torch.special.ndtr(torch.from_numpy(ordered)).numpy()
@@ -81,7 +81,7 @@ def _other_shape(least: NumpyArray, most: NumpyArray) -> str | None:
     return None
 
 
-def not_normal(least: NumpyArray, most: NumpyArray) -> str | None:
+def not_normal(least: NumpyArray, most: NumpyArray, level: float = LEVEL) -> str | None:
     """Each draw is known, or known only to lie past a clip: then `least` or `most` is infinite."""
-    evidence = least.size and (_other_normal(least, most) or _other_shape(least, most))
+    evidence = least.size and (_other_normal(least, most, level) or _other_shape(least, most, level))
     return f"is not normal with the deviation that it should have: {evidence}" if evidence else None

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlspec.auditing.judging.chance import not_categorical, not_normal
+from rlspec.auditing.judging.chance import LEVEL, not_categorical, not_normal
 from rlspec.auditing.judging.probing import Finding, Prober
 from rlspec.auditing.kinds.bootstraps import halves
 from rlspec.auditing.kinds.noise import ALIKE, Draws, Noise, shared
@@ -21,7 +21,9 @@ from rlspec.spec.floats import NumpyArray
 
 # With fewer draws than these, a uniform choice, or a doubled deviation behind a narrow clip, might pass.
 _FEWEST_STEPS, _FEWEST_DRAWS = 100, 600
-_PROBED_STEPS, _MOST_DRAWS, _PROBED_UPDATES = 640, 4000, 8
+_MOST_DRAWS, _PROBED_UPDATES = 4000, 8
+# (steps, level): a short case clears most right agents, and only a long one convicts.
+_TRIALS = ((200, 0.1), (800, LEVEL))
 # Close odds show a greedy choice, and long odds a random one.
 _SHARPNESS = np.resize([1.5, 2.0, 2.5, 20.0, 20.0], (PERIOD, 1))
 # Wide enough that a squashed sample cannot pass for a clipped one.
@@ -38,10 +40,14 @@ def collected_actions(prober: Prober) -> Iterator[Finding | str]:
     layouts, policy = dict(first.recorder.layouts), first.recorder.layouts["policy"]
     changes = {"offset": policy.offset + _WIDER} if options.continuous else {"gain": policy.gain * _SHARPNESS}
     layouts["policy"] = replace(policy, **changes)
-    steps = _PROBED_STEPS * len(first.script.ends) // max(len(_acted(first)), len(first.script.ends))
-    run = prober.run(steps, options, layouts)
-    acted = _acted(run) if run else {}
-    if run and acted and (problem := _not_drawn(options, list(acted), np.array(list(acted.values())))):
+    envs = max(len(_acted(first)) // len(first.script.ends), 1)
+    for steps, level in _TRIALS:
+        run = prober.run(steps // envs, options, layouts)
+        acted = _acted(run) if run else {}
+        problem = _not_drawn(options, acted, level) if acted else None
+        if not problem and len(acted) > steps * 3 // 4:
+            break
+    if run and problem:
         problem += " The gradient is right only for actions that are drawn from the policy."
         yield Finding(run, Violation("sampling", problem, list(acted)[:3]))
     if len(acted) < _FEWEST_STEPS:
@@ -66,15 +72,15 @@ def _acted(run: Run) -> dict[Step, NumpyArray]:
     return {steps[state]: outputs[state] for state in usable if np.isfinite(outputs[state]).all()}
 
 
-def _not_drawn(options: Options, steps: list[Step], outputs: NumpyArray) -> str | None:
+def _not_drawn(options: Options, acted: dict[Step, NumpyArray], level: float) -> str | None:
+    steps, outputs = list(acted), np.array(list(acted.values()))
     if not options.continuous:
-        other = not_categorical(outputs, np.array([step.action for step in steps]))
+        other = not_categorical(outputs, np.array([step.action for step in steps]), level)
         return other and f"The {len(steps)} actions collected fit {other} far better than the policy."
     mean, log_std = halves(outputs.T)
     samples = sample_range(options, np.array([step.action for step in steps]))
     least, most = ((x - mean.T) / np.exp(log_std.T) for x in samples)
-    draws = Draws(steps, least, most)
-    problem = shared(draws.known) or not_normal(draws.least, draws.most)
+    problem = shared(Draws(steps, least, most).known) or not_normal(least, most, level)
     return problem and f"The noise on the collected actions {problem}."
 
 
