@@ -99,7 +99,8 @@ class Candidate:
             name: (rows, *shape[1:]) if operator.rowwise else shape for name, shape in case.shapes.items()
         }
         backend, encoded = self.backend, self.binding.encode(inputs)
-        with backend.running(self.format, manner.no_grad), compiled.stance(sizes.values()):
+        lengths = [*sizes.values(), *(x for x in inputs.values() if type(x) is int)]
+        with backend.running(self.format, manner.no_grad), compiled.stance(lengths):
             arguments, settings = self._arguments(encoded, manner, reusing), backend.settings()
             arrays = [name for name, x in encoded.items() if isinstance(x, np.ndarray)]
             before = {name: backend.contents(arguments[name]) for name in arrays}

@@ -14,7 +14,7 @@ MOST_GRAPHS = 40
 # A loop over steps is unrolled, which on a long row takes minutes.
 LONGEST_AXIS = 32
 LEFT_OUT = (
-    f"what torch.compile would build anew for an axis longer than {LONGEST_AXIS}, "
+    f"what torch.compile would build anew for an axis or a count above {LONGEST_AXIS}, "
     f"or after {MOST_GRAPHS} graphs, which ran eagerly"
 )
 _NO_LIMIT = 2**20
@@ -45,7 +45,7 @@ def graphs_made() -> int:
 
 
 def stance(sizes: Iterable[int]) -> Any:
-    """Around one call, whose axes have these `sizes`."""
+    """Around one call, whose axes and counts have these `sizes`."""
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
     import torch

@@ -35,6 +35,7 @@ def coverage(trial: Trial) -> Coverage:
     vacuous, hidden = _blindness(trial)
     if set(trial.aspects) <= set(PROBES) and not _right_somewhere(trial):
         vacuous = "Its values are wrong on every case, so there is nothing to compare other calls with."
+    left_out += _larger_numbers(trial)
     if hidden:
         left_out.append(f"the known faults {', '.join(hidden)}")
     note = "It is only as accurate as float32; strict=True makes that a failure."
@@ -54,6 +55,15 @@ def _left_out(trial: Trial) -> Iterator[str]:
     derives = operator.outputs.keys() - trial.operator.outputs.keys()
     if not derives and (unread := [name for name in trial.operator.outputs if name not in operator.outputs]):
         yield f"the {' and '.join(unread)}"
+
+
+def _larger_numbers(trial: Trial) -> Iterator[str]:
+    """Counts with no bound, and numbers that cannot reach theirs, such as a solver's gamma."""
+    recipes = ladder(trial.operator).climbed(trial.setting.profile.deep)
+    for name, domain in trial.operator.hyperparameters.items():
+        endless = domain.python is int if math.isinf(domain.high) else not domain.closed[1]
+        if endless and name not in trial.declared.declaration.fixed:
+            yield f"{name} above {max(recipe.hyperparameters[name] for recipe in recipes):,g}"
 
 
 def _larger_sizes(trial: Trial) -> str:

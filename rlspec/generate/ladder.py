@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from rlspec.generate.space import Recipe
+from rlspec.spec.hyperparameters import Count
 from rlspec.spec.record import BATCH, Operator
 
 # Every combination of the flags is tried on rows of up to this many steps, if the rows stay this few.
@@ -87,6 +88,7 @@ def ladder(operator: Operator) -> Ladder:
         *(thorough := list(rungs.thorough())),
         *rungs.switched_off(),
         *rungs.spikes(deep=False),
+        *rungs.long_runs(),
     )
     probed = frozenset((*shapes, *(variants[0] for variants in long), *thorough))
     return Ladder(core, rest, tuple(rungs.deep()), core[::_SAMPLE_EVERY], probed)
@@ -139,6 +141,10 @@ class _Rungs:
         self.seeds = itertools.count()
         self.typical = {name: domain.typical for name, domain in operator.hyperparameters.items()}
         self.simple = {name: domain.simple[0] for name, domain in operator.hyperparameters.items()}
+        # At the top of their ranges, discounts and traces carry a term along the whole axis.
+        bounded = [item for item in operator.hyperparameters.items() if math.isfinite(item[1].high)]
+        self.top = {name: domain.edges[-1] for name, domain in bounded}
+        self.near = {name: domain.edges[-2:][0] for name, domain in bounded}
         # No two axes have one length, so that mixing them up cannot go unseen.
         lengths = [6] if len(self.axes) == 1 else [3, 5, 4, 2, *range(6, 6 + len(self.axes))]
         self.usual = self.sized(dict(zip(self.axes, lengths, strict=False)))
@@ -267,10 +273,7 @@ class _Rungs:
             return
         if longest:
             sizes |= {BATCH: 1}
-        # At the top of their ranges, discounts and traces carry a term along the whole axis.
-        domains = self.operator.hyperparameters.items()
-        top = {key: domain.edges[-1] for key, domain in domains if math.isfinite(domain.high)}
-        near = {key: domain.edges[-2:][0] for key, domain in domains if math.isfinite(domain.high)}
+        domains, top, near = self.operator.hyperparameters.items(), self.top, self.near
         yield self.rung(self.flagged("never"), sizes=sizes, hyperparameters=near)
         yield self.rung(self.flagged("blocks"), sizes=sizes)
         if longest and self.operator.flags:
@@ -308,10 +311,25 @@ class _Rungs:
     def spikes(self, deep: bool) -> Iterator[Recipe]:
         """One entry that stands out of many, as a sparse reward does. No other case has a large z-score."""
         for name, axis in self.axes.items():
-            size = axis.long[-1] if deep else max(x for x in (1, *axis.long) if x <= _MOST_COUNTED)
+            # The oracle's work is cubic in the states.
+            quick = axis.long[0] if name == "S" else min(_MOST_COUNTED, axis.longest)
+            size = max(quick, axis.long[-1]) if deep else quick
             for spike in (4.0, -4.0):
                 sizes = dict.fromkeys(self.axes, 2) | {name: size}
                 yield self.rung(self.flagged("never"), sizes=sizes, spike=spike)
+        if not deep:
+            # And one all but lost among the others, which a floor under a share would raise.
+            yield self.rung(self.everywhere("positive"), hyperparameters=self.near, spike=2.0**-36)
+
+    def long_runs(self) -> Iterator[Recipe]:
+        """Cases that take many rounds, on which a cap on their number shows."""
+        for name, domain in self.operator.hyperparameters.items():
+            if isinstance(domain, Count) and domain.far:
+                yield self.rung(self.everywhere("positive"), hyperparameters=self.top | {name: domain.far})
+        if self.operator.iterates and "S" in self.axes:
+            sizes = dict.fromkeys(self.axes, 2) | {"S": self.axes["S"].longest}
+            for corner in self.operator.corners[:1]:
+                yield self.rung(sizes=sizes, hyperparameters=self.near, corners=(corner,))
 
     def broad(self, size: int) -> Iterator[Recipe]:
         """Many long rows, on which a kernel may take another path than on either alone."""

@@ -88,7 +88,9 @@ class Interval:
 
 @dataclass(frozen=True)
 class Count(Interval):
-    """A Python int from `low` to `high`."""
+    """A Python int from `low` to `high`. `far` is a value past the usual ones, tried once."""
+
+    far: int | None = None
 
     python = int
 

@@ -45,6 +45,7 @@ def tol_is_reachable(rewards: NumpyArray, gamma: float, tol: float) -> dict[str,
     reference=reference.bellman_optimality_backup,
     equation="(T V)[s] = max_a (rewards[s,a] + gamma sum_s' transitions[s,a,s'] V[s'])",
     source="Bellman's optimality equation",
+    corners=MODEL_CORNERS,
     laws=laws.BELLMAN_OPTIMALITY_BACKUP,
     faults=faults.BELLMAN_OPTIMALITY_BACKUP,
 )
@@ -195,7 +196,7 @@ def soft_values(
 
 
 @operator(
-    inputs={**MODEL, "gamma": GAMMA, "horizon": Count(0, math.inf, typical=4)},
+    inputs={**MODEL, "gamma": GAMMA, "horizon": Count(0, math.inf, typical=4, far=1030)},
     outputs={"values": "S"},
     reference=reference.finite_horizon_values,
     equation="V_0 = 0,  V_n[s] = max_a (rewards[s,a] + gamma sum_s' transitions[s,a,s'] V_(n-1)[s'])",

@@ -57,4 +57,13 @@ def free_to_stay(transitions: NumpyArray, rewards: NumpyArray) -> dict[str, Any]
     }
 
 
-MODEL_CORNERS = (slow_chain, absorbing_states, identical_rows, free_to_stay)
+def unpaid_end(transitions: NumpyArray, rewards: NumpyArray) -> dict[str, Any]:
+    """The last state absorbs and pays nothing, as an episode's end is usually written."""
+    is_last = np.arange(len(rewards)) == len(rewards) - 1
+    return {
+        "transitions": np.where(is_last[:, None, None], is_last, transitions),
+        "rewards": np.where(is_last[:, None], 0, rewards),
+    }
+
+
+MODEL_CORNERS = (slow_chain, absorbing_states, identical_rows, free_to_stay, unpaid_end)
