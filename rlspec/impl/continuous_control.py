@@ -20,6 +20,7 @@ from rlspec.impl.validation import (
     check_range,
     check_rows,
     check_same_shape,
+    check_unmapped,
 )
 
 __all__ = [
@@ -172,6 +173,7 @@ def lqr_riccati(
     Doubles the horizon in float64 until the rest adds nothing, and raises if that never happens.
     """
     _check_system(dynamics, control, state_cost, action_cost, gamma)
+    check_unmapped(dynamics=dynamics, control=control, state_cost=state_cost, action_cost=action_cost)
     a, b = (math.sqrt(gamma) * x.double() for x in (dynamics, control))
     cost, r = state_cost.double(), action_cost.double()
     if torch.linalg.cholesky_ex(r).info.any():

@@ -6,7 +6,7 @@ from torch import Tensor
 from rlspec.impl.kernels.cross_entropy.operator import cross_entropy
 from rlspec.impl.kernels.projection.operator import projection
 from rlspec.impl.kernels.quantile.operator import quantile
-from rlspec.impl.precision import widened
+from rlspec.impl.precision import autocast_off, widened
 from rlspec.impl.validation import check_axes, check_flags, check_floating, check_range
 
 __all__ = [
@@ -75,7 +75,8 @@ def distributional_policy_evaluation(
     )
     check_range("gamma", gamma, 0, 1)
     wide = widened(probs)
-    mixed = torch.einsum("...sat,...tn->...san", transitions.to(wide.dtype), wide)
+    with autocast_off(wide):
+        mixed = torch.einsum("...sat,...tn->...san", transitions.to(wide.dtype), wide)
     discounts = torch.full_like(rewards, gamma, dtype=wide.dtype)
     projected = categorical_projection(mixed, rewards, discounts, v_min, v_max)
     return (policy.detach().unsqueeze(-1) * projected).sum(-2).to(probs.dtype)

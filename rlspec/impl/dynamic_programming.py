@@ -19,7 +19,7 @@ from torch import Tensor
 from rlspec.impl.kernels.solve import certified, models, operator
 from rlspec.impl.kernels.solve.certified import Task
 from rlspec.impl.precision import widened
-from rlspec.impl.validation import check_axes, check_count, check_floating, check_range
+from rlspec.impl.validation import check_axes, check_count, check_floating, check_range, check_unmapped
 
 __all__ = [
     "bellman_backup",
@@ -142,6 +142,7 @@ def exact_policy_gradient(
 
 def _solve(transitions: Tensor, rewards: Tensor, task: Task) -> tuple[Tensor, ...]:
     _check(task.gamma, endless=True, transitions=transitions, rewards=rewards)
+    check_unmapped(transitions=transitions, rewards=rewards)
     if 0 in rewards.shape[-2:]:
         raise ValueError(f"rewards must have a state and an action, got shape {tuple(rewards.shape)}")
     plain_floats = Task(float(task.gamma), task.tol and float(task.tol), float(task.alpha), *task[3:])

@@ -9,7 +9,7 @@ from torch.nn import functional
 from rlspec.impl.dynamic_programming import policy_values, q_values
 from rlspec.impl.kernels.solve.operator import discounted_sum
 from rlspec.impl.precision import widened
-from rlspec.impl.primitives import log_policy
+from rlspec.impl.primitives import gathered, log_policy
 from rlspec.impl.q_learning import bootstrapped
 from rlspec.impl.validation import (
     check_alike,
@@ -20,6 +20,7 @@ from rlspec.impl.validation import (
     check_indices,
     check_range,
     check_same_shape,
+    check_unmapped,
 )
 
 __all__ = [
@@ -101,7 +102,7 @@ def cql_penalty(q: Tensor, actions: Tensor) -> Tensor:
     check_floating(q=q)
     check_indices(actions=actions)
     check_axes(q=(q, "... A"), actions=(actions, "..."))
-    return -log_policy(q).gather(-1, actions.long()[..., None]).mean().to(q.dtype)
+    return -gathered(log_policy(q), -1, actions.long()[..., None], "actions").mean().to(q.dtype)
 
 
 def td3_bc_loss(q: Tensor, actions: Tensor, logged_actions: Tensor, alpha: float) -> Tensor:
@@ -169,14 +170,10 @@ def offline_backup_penalty(
     return offline_backup_naive(lowered, next_q, terminated, gamma).to(rewards.dtype)
 
 
-def _cells(rows: Tensor, columns: Tensor, height: int, width: int) -> Tensor:
-    """Flat positions in a table. A look-up, since arithmetic would pass a bad index on to another cell."""
-
-    def checked(indices: Tensor, size: int) -> Tensor:
-        positions = torch.arange(size, device=indices.device)
-        return positions.index_select(0, indices.long().flatten()).view(indices.shape)
-
-    return checked(rows, height) * width + checked(columns, width)
+def _within(name: str, indices: Tensor, size: int) -> Tensor:
+    """`indices` as int64, by a look-up: arithmetic alone would pass a bad index on to another cell."""
+    positions = torch.arange(size, device=indices.device)
+    return gathered(positions, 0, indices.long().flatten(), name).view(indices.shape)
 
 
 def _tally(cells: Tensor, amounts: Tensor, *shape: int) -> Tensor:
@@ -190,7 +187,7 @@ def log_counts(states: Tensor, actions: Tensor, n_states: int, n_actions: int) -
     check_axes(states=(states, "... B"), actions=(actions, "... B"))
     check_count("n_states", n_states)
     check_count("n_actions", n_actions)
-    pairs = _cells(states, actions, n_states, n_actions)
+    pairs = _within("states", states, n_states) * n_actions + _within("actions", actions, n_actions)
     return _tally(pairs, torch.ones_like(pairs), n_states, n_actions)
 
 
@@ -214,6 +211,7 @@ def iql_fixed_point(transitions: Tensor, rewards: Tensor, counts: Tensor, gamma:
         transitions=(transitions, "... S A S"), rewards=(rewards, "... S A"), counts=(counts, "... S A")
     )
     check_range("tau", tau, 0, 1, open_low=True, open_high=True)
+    check_unmapped(transitions=transitions, rewards=rewards, counts=counts)
     unlogged, weights = counts == 0, counts.double()
     model = transitions.double().masked_fill(unlogged[..., None], 0)
     paid = rewards.double().masked_fill(unlogged, 0)
@@ -275,12 +273,14 @@ def fitted_q_evaluation(
     check_axes(rewards=(rewards, "... B"), policy=(policy, "... S A"))
     check_range("gamma", gamma, 0, 1, open_high=True)
     n_states, n_actions = policy.shape[-2:]
+    here = _within("states", states, n_states)
+    reached = _within("next_states", next_states.long().masked_fill(terminated, 0), n_states)
+    pairs, size = here * n_actions + _within("actions", actions, n_actions), n_states * n_actions
     # Sums over a long log would lose digits in float32.
-    paid, reached = rewards.double(), next_states.long().masked_fill(terminated, 0)
-    pairs, size = _cells(states, actions, n_states, n_actions), n_states * n_actions
+    paid = rewards.double()
     shares = _tally(pairs, torch.ones_like(paid), size).gather(-1, pairs).reciprocal()
     chosen = shares * policy.flatten(-2).gather(-1, pairs)
-    chain = _tally(_cells(states, reached, n_states, n_states), chosen * ~terminated, n_states, n_states)
-    values = discounted_sum(chain, _tally(states.long(), chosen * paid, n_states), gamma)
+    chain = _tally(here * n_states + reached, chosen * ~terminated, n_states, n_states)
+    values = discounted_sum(chain, _tally(here, chosen * paid, n_states), gamma)
     targets = paid + gamma * values.gather(-1, reached).masked_fill(terminated, 0)
     return _tally(pairs, shares * targets, n_states, n_actions).to(rewards.dtype)

@@ -5,12 +5,13 @@ The distributions reduce the last axis and keep any others. The losses average o
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlspec.impl.precision import widened, widened_together
+from rlspec.impl.precision import at_full_precision, autocast_off, widened, widened_together
 from rlspec.impl.primitives import log_policy, unless_at_most
 from rlspec.impl.validation import (
     check_alike,
@@ -19,6 +20,7 @@ from rlspec.impl.validation import (
     check_floating,
     check_range,
     check_rows,
+    check_unmapped,
 )
 
 __all__ = [
@@ -43,6 +45,7 @@ Product = Callable[[Tensor], Tensor]
 
 LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
 _LEAST_NORMAL = torch.finfo(torch.float32).tiny
+_LOOP = "call it in a loop"
 
 
 def expectation(log_probs: Tensor, terms: Tensor) -> Tensor:
@@ -164,9 +167,9 @@ def fisher_vector_product(logits: Tensor, jacobian: Tensor, vector: Tensor, damp
     check_axes(logits=(logits, "... A"), jacobian=(jacobian, "... A D"), vector=(vector, "D"))
     check_range("damping", damping, 0)
     scores, slopes, direction = widened_together(logits, jacobian, vector)
-    probs, moves = scores.softmax(-1), slopes @ direction
+    probs, moves = scores.softmax(-1), at_full_precision(torch.matmul, slopes, direction)
     weights = probs * (moves - (probs * moves).sum(-1, keepdim=True))
-    pulled = weights.flatten() @ slopes.flatten(0, -2)
+    pulled = at_full_precision(torch.matmul, weights.flatten(), slopes.flatten(0, -2))
     return (pulled / math.prod(logits.shape[:-1]) + damping * direction).to(vector.dtype)
 
 
@@ -186,11 +189,11 @@ def kl_hessian_product(kl: Tensor, parameters: Sequence[Tensor], damping: float)
         )
         return torch.cat([part.flatten() for part in parts])
 
-    with torch.enable_grad():
+    with torch.enable_grad(), autocast_off(kl):
         slope = flat_gradient(kl, create_graph=True)
 
     def product(vector: Tensor) -> Tensor:
-        with torch.enable_grad():
+        with torch.enable_grad(), autocast_off(slope):
             curved = flat_gradient(slope @ vector.detach().to(slope.dtype), create_graph=False)
             return curved.to(vector.dtype) + damping * vector
 
@@ -203,7 +206,7 @@ def _as_product(matrix: Tensor | Product, vector: Tensor) -> Product:
         return lambda direction: matrix(direction.to(vector.dtype)).to(direction.dtype)
     check_floating(matrix=matrix)
     check_axes(matrix=(matrix, "D D"), vector=(vector, "D"))
-    return matrix.detach().to(widened(vector).dtype).mv
+    return partial(at_full_precision, torch.mv, matrix.detach().to(widened(vector).dtype))
 
 
 def conjugate_gradient(
@@ -218,19 +221,22 @@ def conjugate_gradient(
     check_axes(vector=(vector, "D"))
     check_count("iterations", iterations)
     check_range("tol", tol, 0)
+    check_unmapped(_LOOP, vector=vector)
     product = _as_product(matrix, vector)
     residual = direction = widened(vector.detach())
-    solution, size = torch.zeros_like(residual), residual @ residual
+    # Autocast lowers `@`, but not `dot`.
+    solution, size = torch.zeros_like(residual), residual.dot(residual)
     for _ in range(iterations):
         if size <= tol * tol:
             break
         image = product(direction)
-        curvature = direction @ image
+        check_unmapped(_LOOP, matrix=image)
+        curvature = direction.dot(image)
         if curvature <= 0:
             break
         length = size / curvature
         solution, residual = solution + length * direction, residual - length * image
-        previous, size = size, residual @ residual
+        previous, size = size, residual.dot(residual)
         direction = residual + size / previous * direction
     return solution.to(vector.dtype)
 

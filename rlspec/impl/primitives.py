@@ -1,4 +1,4 @@
-"""Steps that torch does not vectorise on a CPU, in forms that it does."""
+"""Steps that torch takes slowly on a CPU, or with an error that names no argument."""
 
 import torch
 from torch import Tensor
@@ -20,3 +20,21 @@ def unless_at_most(values: Tensor, keys: Tensor, floor: float = 0) -> Tensor:
     """where(keys <= floor, 0, values), in one operation. Boolean keys count as 0 and 1."""
     kept: Tensor = torch.ops.aten.threshold_backward.default(values, keys.detach(), floor)
     return kept
+
+
+def gathered(array: Tensor, axis: int, index: Tensor, name: str) -> Tensor:
+    """`array.gather(axis, index)`, where `index` comes from the argument `name`."""
+    try:
+        return array.gather(axis, index)
+    except RuntimeError:
+        refuse_stray_index(name, index, 0, array.shape[axis])
+        raise
+
+
+def refuse_stray_index(name: str, index: Tensor, start: int, stop: int) -> None:
+    """Explain a look-up that has failed. CUDA reports one later, by an assertion on the device."""
+    if index.is_cpu and not torch.compiler.is_compiling():
+        entries = torch.func.debug_unwrap(index)
+        strays = entries[(entries < start) | (entries >= stop)]
+        if len(strays):
+            raise IndexError(f"{name} must lie in [{start}, {stop}), got {int(strays[0])}") from None

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlspec.impl.precision import widened, widened_together
+from rlspec.impl.precision import at_full_precision, widened, widened_together
+from rlspec.impl.primitives import gathered
 from rlspec.impl.validation import (
     check_alike,
     check_axes,
@@ -45,9 +46,10 @@ def q_learning_update(
     here, reached = (
         index.long()[..., None, None].expand(*index.shape, 1, q.shape[-1]) for index in (states, next_states)
     )
-    targets = dqn_target(rewards.to(tables.dtype), tables.gather(-2, reached).squeeze(-2), terminated, gamma)
-    rows, taken = tables.gather(-2, here), actions.long()[..., None, None]
-    moved = rows.gather(-1, taken).lerp(targets[..., None, None], step_size)
+    next_q = gathered(tables, -2, reached, "next_states").squeeze(-2)
+    targets = dqn_target(rewards.to(tables.dtype), next_q, terminated, gamma)
+    rows, taken = gathered(tables, -2, here, "states"), actions.long()[..., None, None]
+    moved = gathered(rows, -1, taken, "actions").lerp(targets[..., None, None], step_size)
     return tables.scatter(-2, here, rows.scatter(-1, taken, moved)).to(q.dtype)
 
 
@@ -162,7 +164,7 @@ def noisy_linear(
     )
     weight = widened(weight_mean).addcmul(weight_scale, after.outer(before))
     bias = widened(bias_mean).addcmul(bias_scale, after)
-    return functional.linear(*widened_together(features, weight, bias)).to(features.dtype)
+    return at_full_precision(functional.linear, *widened_together(features, weight, bias)).to(features.dtype)
 
 
 def priority_probabilities(priorities: Tensor, alpha: float) -> Tensor:
@@ -189,7 +191,7 @@ def priority_weights(
     if normaliser not in ("buffer", "batch"):
         raise ValueError(f"normaliser must be 'buffer' or 'batch', got {normaliser!r}")
     wide = widened(probabilities.detach())
-    drawn = wide.gather(-1, indices.long())
+    drawn = gathered(wide, -1, indices.long(), "indices")
     pool = wide if normaliser == "buffer" else drawn
     least = torch.where(pool == 0, math.inf, pool).amin(-1, keepdim=True)
     return (least / drawn).pow(beta).to(probabilities.dtype)
@@ -214,7 +216,7 @@ def _check_step(rewards: Tensor, **tables: Tensor) -> None:
 
 
 def _taken(q: Tensor, actions: Tensor) -> Tensor:
-    return q.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
+    return gathered(q, -1, actions.long().unsqueeze(-1), "actions").squeeze(-1)
 
 
 def bootstrapped(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from rlspec.impl.distributional import categorical_cross_entropy, categorical_projection
+from rlspec.impl.kernels.eager import is_transformed
 from rlspec.impl.kernels.nearest import operator as nearest
 from rlspec.impl.precision import widened
+from rlspec.impl.primitives import refuse_stray_index
 from rlspec.impl.validation import (
     check_axes,
     check_count,
@@ -94,6 +96,9 @@ def cvt_cell(descriptors: Tensor, centroids: Tensor) -> Tensor:
     check_count("the number of centroids", len(centroids))
     check_count("the number of descriptor dimensions", descriptors.shape[-1])
     points = widened(descriptors.detach()).reshape(-1, descriptors.shape[-1])
+    if is_transformed():
+        # The result is allocated like the points, so torch.vmap must map them if it maps the centroids.
+        points = points + torch.zeros_like(centroids[0], dtype=points.dtype)
     return nearest.closest(points, widened(centroids.detach())).reshape(descriptors.shape[:-1])
 
 
@@ -106,7 +111,11 @@ def archive_insert(elite_fitness: Tensor, cells: Tensor, fitness: Tensor) -> Ten
     offered = torch.where(fitness.isnan() | (index == -1), -math.inf, fitness.detach()).to(
         elite_fitness.dtype
     )
-    return elite_fitness.detach().scatter_reduce(-1, torch.where(index == -1, 0, index), offered, "amax")
+    try:
+        return elite_fitness.detach().scatter_reduce(-1, torch.where(index == -1, 0, index), offered, "amax")
+    except RuntimeError:
+        refuse_stray_index("cells", index, -1, elite_fitness.shape[-1])
+        raise
 
 
 def qd_score(elite_fitness: Tensor, offset: float) -> Tensor:
@@ -145,7 +154,7 @@ def batch_norm(features: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Te
     wide = widened(features)
     centred = wide - wide.mean(-2, keepdim=True)
     factor = scale * (centred.square().mean(-2, keepdim=True) + eps).rsqrt()
-    return torch.addcmul(shift, centred, factor).to(features.dtype)
+    return torch.addcmul(widened(shift), centred, factor).to(features.dtype)
 
 
 def joint_batch_norm(
@@ -154,8 +163,11 @@ def joint_batch_norm(
     """Both halves of a target-free pass, normalised by the statistics that they share."""
     check_floating(features=features, next_features=next_features)
     check_axes(features=(features, "... N D"), next_features=(next_features, "... N D"))
-    now, after = batch_norm(torch.cat([features, next_features], -2), scale, shift, eps).chunk(2, -2)
-    return now, after
+    # Widened first: under autocast to one half-precision dtype, `cat` refuses the other.
+    both = torch.cat([widened(features), widened(next_features)], -2)
+    now, after = batch_norm(both, scale, shift, eps).chunk(2, -2)
+    dtype = torch.promote_types(features.dtype, next_features.dtype)
+    return now.to(dtype), after.to(dtype)
 
 
 def target_free_loss(

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from rlspec.impl.precision import widened
+from rlspec.impl.primitives import gathered
 from rlspec.impl.validation import (
     check_alike,
     check_axes,
@@ -94,6 +95,8 @@ class Storm(Optimizer):
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         self.zero_grad(set_to_none=True)
+        # Autocast keeps its casts of the parameters, which have changed since.
+        torch.clear_autocast_cache()
         with torch.enable_grad():
             loss = closure()
         for param in (param for group in self.param_groups for param in group["params"]):
@@ -138,9 +141,9 @@ class Storm(Optimizer):
             param.sub_(eta.to(param.device) * direction)
 
 
-def _row(table: Tensor, index: Tensor) -> Tensor:
+def _row(table: Tensor, index: Tensor, name: str = "states") -> Tensor:
     """table[..., state, :], as [..., 1, A]."""
-    return widened(table.gather(-2, index))
+    return widened(gathered(table, -2, index, name))
 
 
 def _row_index(table: Tensor, states: Tensor) -> Tensor:
@@ -177,8 +180,9 @@ def storm_critic_step(
     taken, here, reached = actions.long()[..., None, None], _row_index(q, states), _row_index(q, next_states)
 
     def td_error(table: Tensor, choice: Tensor) -> Tensor:
-        ahead = (_row(choice, reached) * _row(table, reached)).sum((-2, -1)).masked_fill(terminated, 0)
-        return rewards + gamma * ahead - _row(table, here).gather(-1, taken)[..., 0, 0]
+        terms = _row(choice, reached, "next_states") * _row(table, reached, "next_states")
+        ahead = terms.sum((-2, -1)).masked_fill(terminated, 0)
+        return rewards + gamma * ahead - gathered(_row(table, here), -1, taken, "actions")[..., 0, 0]
 
     news = td_error(q, policy) - (1 - nu) * td_error(old_q, old_policy)
     decayed = ((1 - nu) * widened(estimate)).flatten(-2)
@@ -196,6 +200,6 @@ def storm_actor_step(logits: Tensor, q: Tensor, states: Tensor, actions: Tensor,
     taken, index = actions.long()[..., None, None], _row_index(q, states)
     here, scores = _row(logits, index), _row(q, index)
     policy = here.softmax(-1)
-    push = eta * (policy * (scores.gather(-1, taken) - scores)).sum(-1, keepdim=True)
+    push = eta * (policy * (gathered(scores, -1, taken, "actions") - scores)).sum(-1, keepdim=True)
     moved = (here - push * policy).scatter_add(-1, taken, push)
     return logits.scatter(-2, index, moved.to(logits.dtype))

@@ -12,6 +12,8 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
+from rlspec.impl.kernels.eager import is_transformed
+
 
 def check_floating(**arrays: Tensor) -> None:
     """Require floating-point tensors."""
@@ -123,6 +125,18 @@ def check_count(name: str, value: int, minimum: int = 1) -> None:
     """Require a Python integer of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, (int, Integral)) or value < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
+
+
+def check_unmapped(remedy: str = "pass leading batch axes", /, **arrays: Tensor) -> None:
+    """Require tensors that `torch.vmap` does not map over, for an operator that stops on its data."""
+    if is_transformed():
+        for name, array in arrays.items():
+            # Only the number of axes is read: each vmap hides one.
+            if torch.func.debug_unwrap(array).ndim > array.ndim:
+                raise ValueError(
+                    f"torch.vmap cannot map over {name}, since the data decide when this operator stops: "
+                    f"{remedy} instead"
+                )
 
 
 def _kind(value: object) -> str:

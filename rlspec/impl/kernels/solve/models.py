@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rlspec.impl.precision import at_full_precision
+
 # Products of small matrices are slow, and of large ones spare a copy of the model.
 MAX_STATES_MIXED_BY_ELEMENT = 32
 
@@ -43,11 +45,13 @@ def mapped(model: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
 def expected(model: Tensor, values: Tensor) -> Tensor:
     """The mean [..., S, A] of `values` [..., S] over next states."""
     if is_sparse(model):
-        return (model @ values).view(len(values), -1)
+        return at_full_precision(torch.matmul, model, values).view(len(values), -1)
     if model.ndim == 3:
-        return model @ values
+        return at_full_precision(torch.matmul, model, values)
     # With the values on the left, a batched product on the CPU is several times quicker.
-    return (values[..., None, :] @ model.flatten(-3, -2).mT).view(model.shape[:-1])
+    return at_full_precision(torch.matmul, values[..., None, :], model.flatten(-3, -2).mT).view(
+        model.shape[:-1]
+    )
 
 
 def q_values(model: Tensor, rewards: Tensor, values: Tensor, gamma: float) -> Tensor:
@@ -60,7 +64,7 @@ def chain_of(model: Tensor, policy: Tensor) -> Tensor:
         if model.shape[-1] <= MAX_STATES_MIXED_BY_ELEMENT:
             return (policy[..., None] * model).sum(-2)
         dtype = torch.promote_types(policy.dtype, model.dtype)
-        return (policy.to(dtype)[..., None, :] @ model.to(dtype))[..., 0, :]
+        return at_full_precision(torch.matmul, policy.to(dtype)[..., None, :], model.to(dtype))[..., 0, :]
     entries, (n_states, n_actions) = model.to_sparse(layout=torch.sparse_coo).coalesce(), policy.shape
     pairs, reached = entries.indices()
     return from_entries(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlspec.impl.kernels.solve import models
+from rlspec.impl.precision import at_full_precision
 
 # Times the largest value, a residual of the first of these is rounding, and one of the second may be.
 FLOOR, NEAR_FLOOR = 2.0**-50, 2.0**-44
@@ -36,9 +37,13 @@ class Found(NamedTuple):
 def discounted_sum(chain: Tensor, rewards: Tensor, gamma: float) -> Tensor:
     system = chain * -gamma
     system.diagonal(dim1=-2, dim2=-1).add_(1)
+    return at_full_precision(_solved, system, rewards[..., None].to(chain.dtype))[..., 0]
+
+
+def _solved(system: Tensor, columns: Tensor) -> Tensor:
     # solve_ex leaves out the host synchronisation that looks for a singular matrix; gamma < 1 rules one out.
-    values: Tensor = torch.linalg.solve_ex(system, rewards[..., None].to(chain.dtype))[0]
-    return values[..., 0]
+    values: Tensor = torch.linalg.solve_ex(system, columns)[0]
+    return values
 
 
 def search(
