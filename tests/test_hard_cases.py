@@ -37,6 +37,10 @@ def test_a_cap_on_the_horizon_is_caught():
     assert verdict("finite_horizon_values", lambda horizon, **_: {"horizon": min(horizon, 1000)}) == "wrong"
 
 
+def test_a_cap_on_gamma_is_caught():
+    assert verdict("policy_values", lambda gamma, **_: {"gamma": min(gamma, 0.999)}) == "wrong"
+
+
 def test_a_floor_under_a_share_of_priority_is_caught():
     def floored(priorities, **_):
         return {"priorities": priorities.maximum(1e-8 * priorities.sum())}
@@ -70,4 +74,4 @@ def test_a_pass_says_how_far_it_took_a_count_and_a_discount():
     assert (
         "horizon above 1,030" in rlspec.check(impl.finite_horizon_values, "finite_horizon_values").not_covered
     )
-    assert "gamma above 0.999" in rlspec.check(impl.policy_values, "policy_values").not_covered
+    assert "gamma above 0.999" in rlspec.check(impl.optimal_values, "optimal_values").not_covered

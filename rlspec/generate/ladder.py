@@ -326,6 +326,10 @@ class _Rungs:
         for name, domain in self.operator.hyperparameters.items():
             if isinstance(domain, Count) and domain.far:
                 yield self.rung(self.everywhere("positive"), hyperparameters=self.top | {name: domain.far})
+            # A solver's sweeps would take seconds at this gamma, so it meets it only in the deep profile.
+            elif not (domain.closed[1] or self.operator.iterates) and "transitions" in self.operator.arrays:
+                for value in domain.extremes[-1:]:
+                    yield self.rung(self.everywhere("positive"), hyperparameters={name: value})
         if self.operator.iterates and "S" in self.axes:
             sizes = dict.fromkeys(self.axes, 2) | {"S": self.axes["S"].longest}
             for corner in self.operator.corners[:1]:
