@@ -1,5 +1,6 @@
 """Triton bodies with no GPU: run in the interpreter, or taken by Triton's own dispatch as far as a cubin."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -65,6 +66,22 @@ def assert_pass_interpreted(tests):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def refuse_dropped_variables(patch):
+    """Triton's compiler, unlike its interpreter, drops a loop's `old = new` if the two began as one value."""
+    from triton.compiler.code_generator import CodeGenerator
+
+    find_carries = CodeGenerator._find_carries
+
+    def checked(self, loop, before, *arguments, **options):
+        carries = find_carries(self, loop, before, *arguments, **options)
+        targets = [x for line in loop.body if isinstance(line, ast.Assign) for x in ast.walk(line.targets[0])]
+        dropped = {x.id for x in targets if isinstance(x, ast.Name) and x.id in before} - {*carries[0]}
+        assert not dropped, f"a loop assigns {dropped} to no effect"
+        return carries
+
+    patch.setattr(CodeGenerator, "_find_carries", checked)
+
+
 def compiled_for_sm_90(call, monkeypatch, cache):
     """The kernels that `call` would launch. One that is not compiled anew is the same object again."""
     triton = pytest.importorskip("triton")
@@ -81,6 +98,7 @@ def compiled_for_sm_90(call, monkeypatch, cache):
         kernels.append(run(*arguments, **options | {"warmup": True}))
 
     with monkeypatch.context() as patch:
+        refuse_dropped_variables(patch)
         patch.setenv("TRITON_CACHE_DIR", str(cache))
         patch.setattr(triton.runtime.driver, "_active", driver)
         patch.setattr(triton.JITFunction, "run", compile_only)

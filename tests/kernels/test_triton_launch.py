@@ -144,7 +144,7 @@ def test_the_solver_pads_to_a_power_of_two_and_loads_widely_where_it_can(states,
     *_, found, warps = solve.start.call_args.args
     assert found == constants
     assert warps in POWERS_OF_TWO
-    assert constants[0] ** 2 <= 32 * 32 * warps, "a thread holds at most 32 entries in its registers"
+    assert constants[0] ** 2 <= 64 * 32 * warps, "a thread holds the chain in half of its registers"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlspec.impl.kernels.launcher import start
 
-ROWS, ATOMS = 8, 64
+ROWS, ATOMS = 16, 16
 
 
 def launch(logits: Tensor, target_probs: Tensor, loss: Tensor, gradient: Tensor | None) -> None:

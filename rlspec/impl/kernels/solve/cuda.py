@@ -12,8 +12,8 @@ from rlspec.impl.validation import check_axes, check_same_shape
 
 # Loads are this many elements wide if the number of states allows.
 ALIGN = 4
-# By the padded number of states.
-WARPS = {16: 1, 32: 1, 64: 4, 128: 16}
+# By the padded number of states. Picking out a pivot's row costs each warp alike, so fewer are quicker.
+WARPS = {16: 1, 32: 1, 64: 2, 128: 8}
 
 
 def policy_values(transitions: Tensor, rewards: Tensor, policy: Tensor, gamma: float) -> Tensor:

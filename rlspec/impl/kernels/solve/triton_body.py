@@ -134,13 +134,12 @@ def _back_up(transitions, rewards, firsts, present, values, gamma, n_states, n_a
 
 
 @triton.jit
-def _sweep(chain, paid, swept, present, count):
-    """From the backup `swept`, under a discounted chain. It ends as `plain._shifted` does."""
-    values = swept
-    for _ in range(count):
-        values = swept
-        swept = paid + _product(chain, values)
-    change, leaks = swept - values, 1 - _row_sums(tl.abs(chain))
+def _sweep(chain, paid, values, present, count):
+    """Sweep `count` times under a discounted chain. It ends as `plain._shifted` does."""
+    # The last sweep is apart: Triton does not carry a loop's `old = new` if the two began as one value.
+    for _ in range(count - 1):
+        values = paid + _product(chain, values)
+    change, leaks = paid + _product(chain, values) - values, 1 - _row_sums(tl.abs(chain))
     low = tl.min(tl.where(present, change / leaks, INFINITY))
     high = tl.max(tl.where(present, change / leaks, -INFINITY))
     shift = tl.where((low > 0) | (high < 0), low, 0)
