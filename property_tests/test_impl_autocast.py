@@ -132,3 +132,9 @@ def test_storm_sees_each_iterate_and_not_autocasts_copy_of_an_earlier_one():
         return weights
 
     assert_same(trained(True), trained(False))
+
+
+def test_the_form_that_is_compiled_ignores_autocast_when_run_as_it_is(monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    arguments = {"transitions": drawn(4, 3, 4), "rewards": drawn(4, 3), "values": drawn(4)}
+    assert_unmoved(partial(impl.q_values, gamma=0.9), arguments, "cpu", arguments)
