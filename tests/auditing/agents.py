@@ -33,10 +33,10 @@ def distribution(lab, outputs):
     return torch.distributions.Independent(Normal(mean, log_std.exp()), 1)
 
 
-def c51(*how):
+def c51(*how, act=None):
     def one_update(lab):
         q, target = lab.table("q"), lab.table("q_target")
-        s, a, r, s2, discount = replay(lab, how)
+        s, a, r, s2, discount = replay(lab, how, act and (lambda s: act(q(s))))
         z = torch.linspace(lab.v_min, lab.v_max, lab.n_atoms)
         with torch.no_grad():
             chooser = q if lab.double else target
@@ -53,10 +53,10 @@ def c51(*how):
     return one_update
 
 
-def quantile(*how):
+def quantile(*how, act=None):
     def one_update(lab):
         q, target = lab.table("q"), lab.table("q_target")
-        s, a, r, s2, discount = replay(lab, how)
+        s, a, r, s2, discount = replay(lab, how, act and (lambda s: act(q(s))))
         with torch.no_grad():
             z = target(s2)
             best = z.max(1).values if "best_per_quantile" in how else at(z, z.mean(2).argmax(1))
@@ -100,6 +100,8 @@ def policy_gradient(*how, kind):
         s, a, raw, returns = rollout(lab, policy, value, how, lam, kind != "reinforce")
         old, old_values = copy.deepcopy(policy).requires_grad_(False), value and value(s)[:, 0].detach()
         advantages = normalised(raw) if "normalises" in how else raw
+        advantages = advantages.clamp(min=-5) if "floored" in how else advantages
+        advantages = advantages.clamp(max=10) if "capped" in how else advantages
         for _ in range(2 if kind == "ppo" else 1):
             pi, before = distribution(lab, policy(s)), distribution(lab, old(s))
             gain = pi.log_prob(a) * advantages

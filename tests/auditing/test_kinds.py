@@ -69,6 +69,8 @@ def test_a_correct_agent_passes(name, how, declared):
         ("ppo", "dual_clip_on_both", {"dual_clip": 3.0}, "The gradient that reaches policy"),
         ("ppo", "normalises one_branch_raw", NORMALISED, "The gradient that reaches policy"),
         ("ppo", "no_entropy", {"entropy_weight": 0.125}, "the entropy term is left out"),
+        pytest.param("a2c", "normalises floored", NORMALISED, "reaches policy", marks=pytest.mark.slow),
+        ("a2c", "normalises capped", NORMALISED, "The gradient that reaches policy"),
         ("trpo", "keeps_rejected_step", {}, "must stay as it was"),
         ("trpo", "no_bound", {}, "above max_kl"),
         ("ddpg", "noise_off_centre", {"bounds": (0, 4), "exploration_noise": 0.01}, "too far for noise"),

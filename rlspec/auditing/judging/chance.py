@@ -11,7 +11,7 @@ import torch
 
 from rlspec.spec.floats import NumpyArray
 
-# An audit makes at most four of these tests.
+# An audit makes at most five of these tests.
 LEVEL = 1e-10
 # Other normal distributions: (mean, deviation), in deviations of the one that is due.
 _NORMALS = (
@@ -26,6 +26,11 @@ _LEAST_CHANCE = 1e-6
 def _best(log_ratios: dict[str, float], level: float) -> str | None:
     name = max(log_ratios, key=log_ratios.__getitem__)
     return name if log_ratios[name] > math.log(len(log_ratios) / level) else None
+
+
+def outnumbers(tails: int, heads: int) -> bool:
+    """Whether there are too many `tails` for a coin that does not favour them, by Hoeffding's bound."""
+    return tails - heads > math.sqrt(2 * (tails + heads) * math.log(1 / LEVEL))
 
 
 def _softmax(logits: NumpyArray) -> NumpyArray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
-from rlspec.auditing.judging import bounds, sampling
+from rlspec.auditing.judging import bounds, replaying, sampling
 from rlspec.auditing.judging.coverage import Coverage
 from rlspec.auditing.judging.explaining import explain
 from rlspec.auditing.judging.judge import Failure, Fit, Hypothesis, Judge
@@ -83,6 +83,10 @@ class Diagnosis:
         kind = self.judge.kind
         for noise in kind.noises:
             yield from sampling.noise_in_updates(prober, noise)
+        if kind.action_values:
+            yield from replaying.preferred_actions(prober, kind.action_values)
+        if kind.replays:
+            yield from replaying.reach_of_batches(prober)
         if kind.on_policy:
             yield from sampling.collected_actions(prober)
             yield from bounds.clipped_samples(prober)

@@ -35,12 +35,17 @@ class Prober:
         options, memo = self.options.in_case(run.script), dict[Any, Any]()
         return (View(run, backward, options, None, memo) for backward in run.backwards)
 
-    def run(self, steps: int, options: Options, layouts: dict[str, Layout] | None = None) -> Run | None:
-        """The first case again, drawn out to `steps`, with other options or tables. None if it raises."""
+    def run(
+        self, steps: int, options: Options, layouts: dict[str, Layout] | None = None, attempt: int = 0
+    ) -> Run | None:
+        """The first case again, drawn out to `steps`, with other options or tables. None if it raises.
+
+        Each `attempt` has its own seed.
+        """
         script = self.runs[0].script
         ends = script.ends * max(steps // len(script.ends), 1)
         agent = Agent(self.cases.agent.one_update, options, layouts or self.judge.kind.tables(options))
         try:
-            return agent.run(replace(script, ends=ends))
+            return agent.run(replace(script, ends=ends, seed=script.seed + attempt))
         except Crash:
             return None

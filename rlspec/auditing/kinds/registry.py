@@ -14,6 +14,7 @@ from rlspec.auditing.kinds.view import View
 from rlspec.auditing.lab.lab import ACTION_SIZE, N_ACTIONS
 from rlspec.auditing.lab.options import Options, checked
 from rlspec.auditing.lab.recorder import TARGET, TEMPERATURE, Layout, Motion
+from rlspec.spec.floats import NumpyArray
 
 # Published variants, which an agent that follows one must declare.
 _CONVENTIONS: dict[str, tuple[Any, ...]] = {
@@ -41,6 +42,7 @@ class Kind:
     """`losses` are the forms of regression that pass undeclared. `unseen` is what no audit of it covers.
 
     `noises` are what its updates draw, and one that is `on_policy` must draw the actions that it collects.
+    One that acts by its table `q` has `action_values`, which turns that table into [states, actions].
     """
 
     name: str
@@ -53,6 +55,11 @@ class Kind:
     unseen: tuple[str, ...] = ()
     noises: tuple[noise.Noise, ...] = ()
     on_policy: bool = False
+    action_values: Callable[[NumpyArray, Options], NumpyArray] | None = None
+
+    @property
+    def replays(self) -> bool:
+        return _REPLAY in self.takes
 
     @property
     def declarable(self) -> list[str]:
@@ -110,6 +117,11 @@ def _soft(options: Options) -> dict[str, Layout]:
     return tables | {TEMPERATURE: Layout((1,), 0.0, np.log(options.alpha))}
 
 
+def _categorical_means(logits: NumpyArray, options: Options) -> NumpyArray:
+    weights, support = np.exp(logits), np.linspace(options.v_min, options.v_max, options.n_atoms)
+    return np.asarray((weights * support).sum(axis=-1) / weights.sum(axis=-1))
+
+
 def _lql_terms(view: View) -> list[Term]:
     return critics.lql_terms(view, bootstraps.AT_ACTION if view.options.continuous else bootstraps.GREEDY)
 
@@ -132,6 +144,7 @@ _KINDS = (
         (partial(critics.td_terms, bootstrap=bootstraps.GREEDY),),
         f"masked {_Q}",
         losses=(*_HUBER, *_DRAWN_AFTERWARDS),
+        action_values=lambda table, options: table,
     ),
     Kind(
         "c51",
@@ -139,6 +152,7 @@ _KINDS = (
         (critics.categorical_terms,),
         f"n_atoms v_min v_max {_Q}",
         losses=({},),
+        action_values=_categorical_means,
     ),
     Kind(
         "quantile",
@@ -147,6 +161,7 @@ _KINDS = (
         f"n_atoms kappa {_Q}",
         {"n_atoms": 4},
         losses=({},),
+        action_values=lambda table, options: table.mean(axis=-1),
     ),
     Kind(
         "reinforce",

@@ -97,7 +97,7 @@ class ScriptedEnv(gym.Env[Any, Any]):
             journal.overrun = journal.overrun or last
         taken, reached = self._read(action), journal.new_state()
         terminated, truncated = journal.script.flags(self._number, self._taken)
-        reward = journal.script.reward(self._state, reached, terminated)
+        reward = journal.script.reward(len(journal.steps), self._state, reached, terminated)
         step = Step(len(journal.steps), self._state, taken, reward, reached, terminated, truncated)
         journal.steps[step.state] = step
         if last:

@@ -45,6 +45,8 @@ _SIZES = [
 # Some cases are long, to wrap a ring whose capacity the agent chose for itself.
 _LONG = {11: 21, 15: 43, 18: 75, 21: 150, 23: 300}
 _LAP = 60
+# In these long cases the first reward stands out, as a sparse one does. No other has a large z-score.
+_SPIKES = {21: 8.0, 23: -8.0}
 _LONGEST_SHOWN = 43
 # Of the cases with small numbers, these have ties and zeros.
 _COINCIDING = (2, 4, 9, 11)
@@ -60,6 +62,7 @@ class Script:
     interrupted  the steps come in two rollouts
     hostile      every move of a policy is a bad one, so that a line search must reject its step
     coincides    half of the rewards are zero, and actions and critics often tie
+    spike        added to the reward of the first step
     """
 
     seed: int
@@ -71,6 +74,7 @@ class Script:
     interrupted: bool = False
     hostile: bool = False
     coincides: bool = False
+    spike: float = 0.0
     without: tuple[str, ...] = ()
 
     def flags(self, env: int, step: int) -> tuple[bool, bool]:
@@ -112,9 +116,11 @@ class Script:
         reach = {Size.SHAPED: _LARGE, Size.HUGE: _HUGE}.get(self.size, 0.0)
         return np.round(self.planted("potential") * reach)
 
-    def reward(self, state: int, next_state: int, terminated: bool) -> float:
+    def reward(self, number: int, state: int, next_state: int, terminated: bool) -> float:
+        """Of the step with this `number`."""
         there = 0.0 if terminated else self.gamma * self.potentials[next_state % PERIOD]
-        return float(np.float32(self._unshaped[state % PERIOD] + (self.potentials[state % PERIOD] - there)))
+        own = self._unshaped[state % PERIOD] + self.spike * (number == 0)
+        return float(np.float32(own + (self.potentials[state % PERIOD] - there)))
 
     @cached_property
     def _unshaped(self) -> NumpyArray:
@@ -165,5 +171,6 @@ def scripts(seed: int, steps: int, span: int, without: tuple[str, ...]) -> Itera
             interrupted=case % 2 == 1,
             hostile=case % 4 == 2,
             coincides=case % len(_SIZES) in _COINCIDING,
+            spike=_SPIKES.get(case % _LAP, 0.0),
             without=without,
         )
