@@ -157,7 +157,7 @@ def test_a_buffer_that_takes_nothing_once_it_is_full_is_no_pass():
     agent = variant(store=lambda self, x: len(self.memory) < self.lab.capacity and self.memory.append(x))
     report = rlspec.audit(agent.one_update, "dqn", raises=False)
     assert report.verdict == "unchecked"
-    assert "a recent step" in report.problem
+    assert "the last third collected" in report.problem
 
 
 def test_a_crash_names_its_case():

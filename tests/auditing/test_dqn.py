@@ -50,10 +50,29 @@ def test_a_correct_agent_passes(name):
         (lambda q, y: ((q - y) ** 2).sum() / 2, "The loss is squared. Scale of each row's loss: q 1/2."),
         (F.smooth_l1_loss, "The loss is Huber(1). Scale of each row's loss: q 1/16."),
         (partial(F.huber_loss, delta=0.5), "The loss is Huber(1/2)."),
+        (partial(F.huber_loss, delta=0.3), "The loss is Huber(0.3)."),
+        (partial(F.huber_loss, delta=1.345), "The loss is Huber(1.345)."),
+        (partial(F.smooth_l1_loss, beta=3.0), "The loss is Huber(3)."),
+        (partial(F.huber_loss, delta=15.0), "The loss is Huber(15)."),
     ],
 )
 def test_the_loss_is_named(loss, note):
     assert note in str(rlspec.audit(dqn(loss=loss), "dqn"))
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_a_rare_delta_hides_no_fault_and_raises_no_alarm(batch):
+    loss = partial(F.huber_loss, delta=0.7)
+    assert rlspec.audit(dqn(loss=loss, batch=batch), "dqn").ok
+    report = rlspec.audit(dqn("timeout_as_termination", loss=loss, batch=batch), "dqn", raises=False)
+    assert report.fault == "timeout_as_termination"
+
+
+def test_a_loss_that_levels_off_on_one_side_is_not_huber():
+    def loss(q, y):
+        return torch.where(q > y, F.huber_loss(q, y, reduction="none", delta=3.0), (q - y) ** 2 / 2).mean()
+
+    assert rlspec.audit(dqn(loss=loss), "dqn", raises=False).verdict == "wrong"
 
 
 @pytest.mark.parametrize(

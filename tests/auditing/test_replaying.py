@@ -1,56 +1,17 @@
-"""A replay learner may explore and sample as it likes, short of seeking the worst or never learning more."""
+"""A replay learner may sample as it likes, so long as every kind of step can reach its batches."""
 
 import random
 
 import numpy as np
 import pytest
-import torch
 
 import rlspec
-from rlspec.auditing.judging.chance import outnumbers
-from tests.auditing import agents
-from tests.auditing.blind.dqn import DQN, Step, variant
+from tests.auditing.blind.dqn import DQN, NStep, Step, variant
 from tests.auditing.blind.others import SAC
 
-SUPPORT = torch.linspace(-4, 4, 9)
 
-
-def audit(agent, kind="dqn"):
-    return rlspec.audit(agent.one_update, kind, raises=False)
-
-
-def acting(pick, epsilon):
-    def act(self, s):
-        return random.randrange(3) if random.random() < epsilon else int(pick(self.q(s)))
-
-    return variant(act=act)
-
-
-@pytest.mark.parametrize("epsilon", [0, 0.5])
-def test_acting_by_the_least_value_is_wrong(epsilon):
-    report = audit(acting(torch.argmin, epsilon))
-    assert (report.verdict, report.aspect) == ("wrong", "acting")
-    assert "the action that q values least" in report.problem
-
-
-@pytest.mark.parametrize("pick", [torch.argmax, lambda q: torch.multinomial(q.softmax(0), 1), lambda q: 0])
-def test_any_other_way_to_act_passes(pick):
-    assert audit(acting(pick, 0.1)).ok
-
-
-@pytest.mark.parametrize(
-    ("kind", "means"), [("c51", lambda z: z.softmax(1) @ SUPPORT), ("quantile", lambda z: z.mean(1))]
-)
-def test_a_distribution_is_ranked_by_its_mean(kind, means):
-    agent = getattr(agents, kind)
-    assert rlspec.audit(agent(act=lambda z: means(z).argmin()), kind, raises=False).aspect == "acting"
-    assert rlspec.audit(agent(act=lambda z: means(z).argmax()), kind).ok
-
-
-def test_a_coin_is_doubted_only_past_the_level():
-    assert not outnumbers(46, 0)
-    assert outnumbers(47, 0)
-    assert not outnumbers(0, 1000)
+def audit(agent, kind="dqn", **declared):
+    return rlspec.audit(agent.one_update, kind, raises=False, **declared)
 
 
 def first_rows(count):
@@ -106,3 +67,15 @@ def test_logged_data_may_be_read_from_its_start_and_the_rest_is_listed():
     report = audit(variant(DQN, collect=collect))
     assert report.ok
     assert "steps after the first 32, which no batch held" in report.not_covered
+
+
+def test_windows_left_unflushed_at_a_termination_are_missed():
+    def flush(self, step):
+        # Short episodes still give windows of every length.
+        if self.window and not (self.memory and self.memory[-1].s2 is step.s2):
+            self.emit()
+        self.window.clear()
+
+    report = audit(variant(NStep, flush=flush), n_step=3)
+    assert report.verdict == "unchecked"
+    assert "just the last step of a longer episode" in report.problem

@@ -11,7 +11,7 @@ import torch
 
 from rlspec.spec.floats import NumpyArray
 
-# An audit makes at most five of these tests.
+# An audit makes at most six of these tests.
 LEVEL = 1e-10
 # Other normal distributions: (mean, deviation), in deviations of the one that is due.
 _NORMALS = (
@@ -28,9 +28,9 @@ def _best(log_ratios: dict[str, float], level: float) -> str | None:
     return name if log_ratios[name] > math.log(len(log_ratios) / level) else None
 
 
-def outnumbers(tails: int, heads: int) -> bool:
+def outnumbers(tails: int, heads: int, level: float = LEVEL) -> bool:
     """Whether there are too many `tails` for a coin that does not favour them, by Hoeffding's bound."""
-    return tails - heads > math.sqrt(2 * (tails + heads) * math.log(1 / LEVEL))
+    return tails - heads > math.sqrt(2 * (tails + heads) * math.log(1 / level))
 
 
 def _softmax(logits: NumpyArray) -> NumpyArray:

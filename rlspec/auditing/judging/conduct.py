@@ -34,6 +34,7 @@ def check_conduct(run: Run, options: Options) -> set[str]:
     _gradients_are_applied(run)
     for sheet in run.weights:
         _actor_leaves_critic_alone(run, sheet)
+        _no_pass_is_lost(run, sheet)
     if options.exploration_noise is not None:
         _exploration_is_centred(run, options)
     if not (needs := schedule_needs(options)) or not run.backwards:
@@ -93,6 +94,28 @@ def _gradients_are_applied(run: Run) -> None:
                 "cleared before the step, or the table's parameter is in no optimiser."
             )
             raise Violation("optimiser", problem)
+
+
+def _no_pass_is_lost(run: Run, sheet: Sheet) -> None:
+    """A cleared gradient may have been set aside, so it is lost only if rows that it reached never move."""
+    layouts = run.recorder.layouts
+    # A line search takes no steps, and a delayed actor may skip its own.
+    delayed = sheet.role in ACTORS and any(layout.critic for layout in layouts.values())
+    if delayed or layouts[sheet.role].motion is Motion.FOLLOWS:
+        return
+    for earlier, later in pairwise(run.reaching(sheet)):
+        cleared = sheet in earlier.added_to and sheet not in later.uncleared and earlier.steps == later.steps
+        # Passes that reach other tables are of another loss, which may only have spilt on this one.
+        alike = {call.sheet for call in earlier.gradients} == {call.sheet for call in later.gradients}
+        if cleared and alike and sheet in run.recorder.stepped and run.applied(sheet, later):
+            calls = [(c, x) for c, x in earlier.gradients.items() if c.sheet == sheet and c.states]
+            rows = {c.states[i] % PERIOD for c, x in calls if not c.steered for i in np.nonzero(x)[0]}
+            if not all(run.weights[sheet][row].any() for row in rows):
+                problem = (
+                    f"A gradient of {sheet.role} is cleared before any step applies it. To accumulate "
+                    "several passes, clear it once before the first."
+                )
+                raise Violation("optimiser", problem)
 
 
 def _actor_leaves_critic_alone(run: Run, critic: Sheet) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
-from rlspec.auditing.judging import bounds, replaying, sampling
+from rlspec.auditing.judging import acting, bounds, replaying, sampling
 from rlspec.auditing.judging.coverage import Coverage
 from rlspec.auditing.judging.explaining import explain
 from rlspec.auditing.judging.judge import Failure, Fit, Hypothesis, Judge
@@ -34,8 +34,10 @@ class Diagnosis:
     blank: Report
 
     def report(self, failures: list[Failure]) -> Report:
-        # The form of loss under which the agent gets furthest.
-        failure = max(failures, key=lambda x: x.survived)
+        # The form of loss under which the agent gets furthest. An estimated delta may fit a few by chance.
+        usual = {loss.get("huber") for loss in self.judge.kind.losses}
+        likely = (x for x in failures if x.hypothesis.options.huber in usual or x.survived >= len(LADDER))
+        failure = max(likely, key=lambda x: x.survived)
         # Each further form of loss multiplies the search, so only the likely ones are tried.
         losses = [*self.judge.kind.losses[:3], {"huber": failure.hypothesis.options.huber}]
         return next(self._causes(failure, losses))
@@ -83,9 +85,11 @@ class Diagnosis:
         kind = self.judge.kind
         for noise in kind.noises:
             yield from sampling.noise_in_updates(prober, noise)
-        if kind.action_values:
-            yield from replaying.preferred_actions(prober, kind.action_values)
         if kind.replays:
+            if kind.action_values:
+                yield from acting.by_values(prober, kind.action_values)
+            else:
+                yield from (acting.by_actor if "actor" in prober.layouts else acting.by_policy)(prober)
             yield from replaying.reach_of_batches(prober)
         if kind.on_policy:
             yield from sampling.collected_actions(prober)
@@ -109,7 +113,8 @@ class Diagnosis:
         hypothesis = failure.hypothesis
         if matched:
             form = matched.hypothesis.options
-            hypothesis = Hypothesis(replace(self.options, huber=form.huber, ddof=form.ddof, sent=form.sent))
+            found_out = {name: getattr(form, name) for name in ("huber", "ddof", "sent", "evaluates")}
+            hypothesis = Hypothesis(replace(self.options, **found_out))
         found = self.judge.verdict(sorted(self.cases.made, key=_hard_to_read), hypothesis)
         return self._reported(self._shrunk(found if isinstance(found, Failure) else failure), matched)
 

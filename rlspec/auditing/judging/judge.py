@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 from rlspec import arithmetic as nx
 from rlspec.auditing.judging.conduct import check_conduct, schedule_needs
 from rlspec.auditing.judging.coverage import ANY, Coverage
+from rlspec.auditing.kinds.critics import apparent_deltas
 from rlspec.auditing.kinds.faults import Fault
 from rlspec.auditing.kinds.registry import Kind
 from rlspec.auditing.kinds.sending import ways_to_send
@@ -143,7 +144,7 @@ class Judge:
         If there is none, how each failed. The `hardest` runs go first, to end most searches at once.
         """
         failures: list[Failure] = []
-        for form in self._forms(hypothesis.options, losses):
+        for form in chain(self._forms(hypothesis.options, losses), _other_deltas(failures)):
             if not any(failure.rules_out(form) for failure in failures):
                 found = self._tried(cases, replace(hypothesis, options=form), least, suffices, hardest)
                 if isinstance(found, Fit):
@@ -175,5 +176,17 @@ class Judge:
         flushes = (False, True) if options.n_step > 1 else (False,)
         ddofs = (1, 0) if options.normalize_advantages else (1,)
         ways = ways_to_send(options) if self.kind.on_policy else (options.sent,)
-        for loss, flush, ddof, sent in product(losses or self.kind.losses, flushes, ddofs, ways):
-            yield replace(options, flushes=flush, ddof=ddof, sent=sent, **loss)
+        evaluations = (False, True) if options.normalize_advantages == "rollout" else (False,)
+        choices = product(losses or self.kind.losses, flushes, ddofs, ways, evaluations)
+        for loss, flush, ddof, sent, evaluates in choices:
+            yield replace(options, flushes=flush, ddof=ddof, sent=sent, evaluates=evaluates, **loss)
+
+
+def _other_deltas(failures: list[Failure]) -> Iterator[Options]:
+    """The Huber losses that the failures point to, including those that are added meanwhile."""
+    for failure in failures:
+        term, options = failure.pool or failure.cause, failure.hypothesis.options
+        for delta in apparent_deltas(term, options.huber) if isinstance(term, Term) else ():
+            form = replace(options, huber=delta)
+            if all(form != other.hypothesis.options for other in failures):
+                yield form

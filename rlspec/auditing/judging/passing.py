@@ -22,6 +22,10 @@ def fitted_report(blank: Report, kind: Kind, fit: Fit, runs: list[Run], gaps: li
         return replace(report, verdict=Verdict.UNCHECKED, problem="\n".join(problems))
     unseen = [*(f"{name}, as declared" for name in options.without), *fit.coverage.not_covered]
     unseen += [*gaps, *kind.unseen]
+    if kind.replays:
+        unseen.append("how much it explores, and whether replay is uniform")
+    if kind.on_policy:
+        unseen.append("that each step of a rollout is used equally often")
     if not any(run.moved(sheet) for run in runs for sheet in run.trained):
         unseen.append("the optimiser's step, since no table's parameter moved")
     if "target_entropy" in kind.declarable and options.target_entropy is None:
@@ -45,8 +49,9 @@ def _never_seen(coverage: Coverage) -> Iterator[str]:
         yield f"The updates never, or too seldom, showed: {'; '.join(lacking)}."
         if coverage.hopeless:
             yield (
-                "Hundreds of other transitions were trained on, so this is not chance. If the agent does "
-                "not leave these out on purpose, it loses them between the environment and the loss."
+                "Hundreds of other transitions were trained on, so this is not chance. Unless the agent "
+                "leaves these out on purpose, or seeds its sampler alike in every case, it loses them "
+                "between the environment and the loss."
             )
 
 

@@ -31,6 +31,10 @@ class Prober:
     def runs(self) -> list[Run]:
         return self.cases.made[: self.fit.cases]
 
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        return self.runs[0].recorder.layouts
+
     def views(self, run: Run) -> Iterator[View]:
         options, memo = self.options.in_case(run.script), dict[Any, Any]()
         return (View(run, backward, options, None, memo) for backward in run.backwards)

@@ -28,7 +28,7 @@ _TRIALS = ((200, 0.1), (800, LEVEL))
 _SHARPNESS = np.resize([1.5, 2.0, 2.5, 20.0, 20.0], (PERIOD, 1))
 # Wide enough that a squashed sample cannot pass for a clipped one.
 _WIDER = np.array([0.0, 0.0, 0.5, 0.5])
-_COMPARED, _SAME_DRAW = 8, 2e-6
+_COMPARED, _SAME_DRAW, _REPEATS = 8, 2e-6, 16
 
 
 def collected_actions(prober: Prober) -> Iterator[Finding | str]:
@@ -37,7 +37,7 @@ def collected_actions(prober: Prober) -> Iterator[Finding | str]:
     All draws come from one case, since an agent that seeds itself repeats them in the next.
     """
     options, first = prober.options, prober.runs[0]
-    layouts, policy = dict(first.recorder.layouts), first.recorder.layouts["policy"]
+    layouts, policy = dict(prober.layouts), prober.layouts["policy"]
     changes = {"offset": policy.offset + _WIDER} if options.continuous else {"gain": policy.gain * _SHARPNESS}
     layouts["policy"] = replace(policy, **changes)
     envs = max(len(_acted(first)) // len(first.script.ends), 1)
@@ -80,8 +80,18 @@ def _not_drawn(options: Options, acted: dict[Step, NumpyArray], level: float) ->
     mean, log_std = halves(outputs.T)
     samples = sample_range(options, np.array([step.action for step in steps]))
     least, most = ((x - mean.T) / np.exp(log_std.T) for x in samples)
-    problem = shared(Draws(steps, least, most).known) or not_normal(least, most, level)
+    known = Draws(steps, least, most).known
+    problem = shared(known) or _shared_by_environments(known) or not_normal(least, most, level)
     return problem and f"The noise on the collected actions {problem}."
+
+
+def _shared_by_environments(noise: NumpyArray) -> str | None:
+    """With two environments or more, half of the draws then repeat the one before."""
+    gaps = np.abs(np.diff(noise, axis=0))
+    repeats = int((gaps < ALIKE).sum())
+    if repeats > max(_REPEATS, np.isfinite(gaps).sum() / 4):
+        return f"repeats that of the step before in {repeats} draws, as when environments share a draw"
+    return None
 
 
 def noise_in_updates(prober: Prober, noise: Noise) -> Iterator[Finding | str]:

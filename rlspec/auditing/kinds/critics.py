@@ -24,6 +24,8 @@ HALF_SQUARED = math.inf
 # A loss that gives no gradient to one of these would otherwise pass for never having sampled it.
 SIGNS = ("a value below its target", "a value above its target")
 RESIDUALS = (*SIGNS, "a value more than 1 below its target", "a value more than 1 above its target")
+# A gradient this many times its allowance is known well enough to estimate a delta from.
+_CLEAR = 1000
 Window = tuple[Step, ...]
 
 
@@ -54,6 +56,21 @@ def fitted(
         frozenset(() if saturated else tags) | residual_tags(row.outputs[action] - target.mid),
         error=residual + target.radius,
     )
+
+
+def apparent_deltas(term: Term, assumed: float | None) -> list[float]:
+    """Round values for the delta of a Huber loss, if the gradients grow with the error and then level off."""
+    got, exact, allowance = (np.abs(x).max(axis=1) for x in term.arrays)
+    errors = np.array([row.error for row in term.expected])
+    clear = (exact > _CLEAR * allowance) & (errors > 0) & np.isfinite(errors)
+    errors = errors[clear]
+    pulls = got[clear] / exact[clear] * np.minimum(errors, assumed or math.inf)
+    if len(pulls) < 2 or not (np.isfinite(pulls) & (pulls > 0)).all():
+        return []
+    slope = (pulls / errors).max()
+    delta = pulls.max() / slope
+    levels_off = np.allclose(pulls, slope * np.minimum(errors, delta), rtol=1 / _CLEAR, atol=0)
+    return [float(f"{delta:.{digits}g}") for digits in (2, 4)] if levels_off else []
 
 
 def _exponent(view: View, window: Window) -> int:

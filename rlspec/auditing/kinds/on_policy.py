@@ -132,7 +132,8 @@ def _normalised(view: View, steps: Sequence[Step]) -> list[Number]:
     options, group = view.options, list(steps)
     if options.normalize_advantages == "rollout":
         end = view.rollout_end(steps[0])
-        group = [step for step in view.run.journal.steps.values() if view.rollout_end(step) == end]
+        collected = view.run.experience if options.evaluates else view.run.journal.steps.values()
+        group = [step for step in collected if view.rollout_end(step) == end]
     numbers = [_advantage_of(view, step, options.lam).value for step in group]
     if options.normalize_advantages and len(group) > 1:
         numbers = reference.normalize_advantages(numbers, lift(_EPSILON), bool(options.ddof))

@@ -32,6 +32,7 @@ _CONVENTIONS: dict[str, tuple[Any, ...]] = {
     "actor_critic": ("first", "min", "mean"),
     "advantage_critic": ("target", "online"),
 }
+# Any other delta is estimated from the gradients. These still fit an agent that has a fault as well.
 _HUBER = tuple({"huber": delta} for delta in (None, 1.0, 2.0, 5.0, 10.0, 0.5, 0.25, 0.1))
 # Multiples of the usual batch sizes.
 _DRAWN_AFTERWARDS = tuple({**loss, "repeats": size} for size in (1536, 1000) for loss in _HUBER[:2])
@@ -94,7 +95,9 @@ def _critics(options: Options, layout: Layout | None = None) -> dict[str, Layout
 
 def _policy(options: Options, motion: Motion = Motion.NONE) -> dict[str, Layout]:
     if not options.continuous:
-        return {"policy": Layout((N_ACTIONS,), 4.0, motion=motion)}
+        # After a leap, a usual epsilon inside the logarithm of a KL penalty would show.
+        leap = 8.0 if motion is Motion.JUMPS and options.kl_weight is None else 1.0
+        return {"policy": Layout((N_ACTIONS,), 4.0, motion=motion, leap=leap)}
     return {"policy": Layout((2 * ACTION_SIZE,), 2.0, np.repeat([0.0, -1.0], ACTION_SIZE), motion=motion)}
 
 
@@ -148,7 +151,7 @@ _KINDS = (
     ),
     Kind(
         "c51",
-        lambda options: _critics(options, Layout((N_ACTIONS, options.n_atoms), 4.0)),
+        lambda options: _critics(options, Layout((N_ACTIONS, options.n_atoms), 8.0)),
         (critics.categorical_terms,),
         f"n_atoms v_min v_max {_Q}",
         losses=({},),

@@ -1,5 +1,6 @@
 """The situations that an audit must have seen before it may pass, and the names of a target's parts."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from rlspec.auditing.kinds.view import View
@@ -10,7 +11,8 @@ AFTER_RESET = "the first step after a reset"
 FULL_WINDOW = "a window of full length"
 ROLLOUT_END = "the last step of a rollout"
 OUTSIDE_RESET = "a reset from outside"
-RECENT = "a recent step, once more were collected than lab.capacity"
+RECENT = "a step among the last third collected"
+LAST_OF_MANY = "a window of just the last step of a longer episode"
 ZERO_REWARD = "a reward of exactly zero"
 _ENDS = {
     (True, False): ("termination", "a termination"),
@@ -23,13 +25,23 @@ def _run_up(end: str) -> str:
     return f"a step that leads up to {end}"
 
 
+def _is_recent(view: View, step: Step) -> bool:
+    before, collected = (
+        bisect_left(view.run.experience, number, key=lambda x: x.number)
+        for number in (step.number, view.backward.frontier)
+    )
+    return 3 * before >= 2 * collected
+
+
 def boundary_tags(view: View, window: Sequence[Step]) -> set[str]:
     first, last = window[0], window[-1]
     tags = {AFTER_RESET} if first.state in view.run.journal.starts else set()
     if not first.reward:
         tags.add(ZERO_REWARD)
-    if view.run.script.wraps and 3 * last.number >= 2 * view.backward.frontier:
+    if view.run.script.wraps and _is_recent(view, window[: view.options.n_step][-1]):
         tags.add(RECENT)
+    if first.terminated and first.age:
+        tags.add(LAST_OF_MANY)
     if not first.ended:
         tags.add(ORDINARY)
     if last.ended:
@@ -51,7 +63,9 @@ def boundary_needs(view: View, several_steps: bool) -> tuple[str, ...]:
     ends = [end for name, end in _ENDS.values() if not (name in without or (name == "both" and without))]
     run_ups = map(_run_up, ends[:2] if several_steps else ())
     needs = [ORDINARY, RECENT, ZERO_REWARD, *ends, *[AFTER_RESET] * bool(ends)]
-    return (*needs, *[FULL_WINDOW] * (view.options.n_step > 1), *run_ups)
+    if view.options.n_step > 1:
+        needs += [FULL_WINDOW, *[LAST_OF_MANY] * ("termination" not in without)]
+    return (*needs, *run_ups)
 
 
 def power(base: str, exponent: int) -> str:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from rlspec.auditing.lab.runs import Run
 from rlspec.auditing.lab.scripts import PERIOD
 from rlspec.spec.floats import NumpyArray
 
-T = TypeVar("T")
 ACTORS = ("policy", "actor")
 # With fewer rows in a call, wrong ones could pass by chance for right ones that were drawn several times.
 _WHOLE_BUFFER = 5
@@ -55,7 +54,7 @@ class View:
     def critics(self) -> tuple[str, ...]:
         return self.options.critic_roles
 
-    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def cached[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         known = self._known
         if key not in known:
             known[key] = compute()

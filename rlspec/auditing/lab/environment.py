@@ -27,7 +27,7 @@ def states_in(observations: NumpyArray) -> NumpyArray:
 
 
 class Step(NamedTuple):
-    """`number` counts the steps of all environments together."""
+    """`number` counts the steps of all environments together, and `age` those since the last reset."""
 
     number: int
     state: int
@@ -36,6 +36,8 @@ class Step(NamedTuple):
     next_state: int
     terminated: bool
     truncated: bool
+    env: int
+    age: int
 
     @property
     def ended(self) -> bool:
@@ -79,12 +81,12 @@ class ScriptedEnv(gym.Env[Any, Any]):
         self.action_space = action_space
         self.action_space.seed(journal.script.seed + number)
         self._journal, self._number = journal, number
-        self._state, self._taken = UNKNOWN, 0
+        self._state, self._taken, self._age = UNKNOWN, 0, 0
         self._last: Step | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[NumpyArray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state = self._journal.new_state()
+        self._state, self._age = self._journal.new_state(), 0
         if self._last:
             self._journal.starts.add(self._state)
         return observation_of(self._state), {}
@@ -98,11 +100,21 @@ class ScriptedEnv(gym.Env[Any, Any]):
         taken, reached = self._read(action), journal.new_state()
         terminated, truncated = journal.script.flags(self._number, self._taken)
         reward = journal.script.reward(len(journal.steps), self._state, reached, terminated)
-        step = Step(len(journal.steps), self._state, taken, reward, reached, terminated, truncated)
+        step = Step(
+            len(journal.steps),
+            self._state,
+            taken,
+            reward,
+            reached,
+            terminated,
+            truncated,
+            self._number,
+            self._age,
+        )
         journal.steps[step.state] = step
         if last:
             journal.following[last.number] = step
-        self._state, self._taken, self._last = reached, self._taken + 1, step
+        self._state, self._taken, self._age, self._last = reached, self._taken + 1, self._age + 1, step
         return observation_of(reached), reward, terminated, truncated, {}
 
     def _read(self, action: Any) -> Any:

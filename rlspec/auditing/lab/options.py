@@ -79,6 +79,8 @@ class Options:
     ddof: int = 1
     flushes: bool = False
     zeros: bool = False
+    # Whether environments that were never trained on are outside the rollout.
+    evaluates: bool = False
     # For a minibatch drawn from the table's outputs: each row's scale is a multiple of 1 / repeats.
     repeats: int | None = None
     # How a Gaussian policy's sample becomes the environment's action.

@@ -35,6 +35,7 @@ class Layout:
 
     One that `takes_action` plants a base and a slope for each action dimension, and gives one number.
     A `critic` has ties in some cases: with the other critic, and between discrete actions.
+    In a case that leaps, it jumps `leap` times as far.
     """
 
     shape: tuple[int, ...]
@@ -44,6 +45,7 @@ class Layout:
     takes_action: bool = False
     critic: bool = False
     motion: Motion = Motion.NONE
+    leap: float = 1.0
 
 
 class Sheet(NamedTuple):
@@ -78,12 +80,14 @@ class Backward:
 
     frontier   how many steps had been collected
     calls      how many calls had been made
+    steps      how many steps optimisers of any table had taken
     uncleared  the sheets whose parameter still held a gradient
     added_to   the sheets to whose parameter's gradient the pass went on to add
     """
 
     frontier: int
     calls: int
+    steps: int
     weights: dict[Sheet, NumpyArray]
     uncleared: set[Sheet]
     added_to: set[Sheet] = field(default_factory=set)
@@ -102,6 +106,7 @@ class Recorder:
         self.parameters: dict[Sheet, Tensor] = {}
         self.stepped: set[Sheet] = set()
         self.passed_over: set[Sheet] = set()
+        self._steps = 0
         self._given: set[Sheet] = set()
         self._owners: list[tuple[Tensor, Sheet]] = []
         self._stages: dict[tuple[str, bytes], int] = {}
@@ -120,7 +125,8 @@ class Recorder:
                 planted = script.with_tied_critics(planted, shared)
                 planted = planted if layout.takes_action else script.with_tied_actions(planted)
             if stage:
-                planted = planted + script.planted(f"{sheet.role} stage {stage}", layout.shape) / 2
+                jump = script.planted(f"{sheet.role} stage {stage}", layout.shape) / 2
+                planted = planted + jump * (layout.leap if script.leaps else 1.0)
             values = layout.offset + layout.gain * planted
             if layout.returns:
                 values = values * script.magnitude
@@ -146,6 +152,7 @@ class Recorder:
         if ours := [(weight, sheet) for weight, sheet in self._owners if id(weight) in held]:
             self.stepped |= {sheet for weight, sheet in ours if _has_gradient(weight)}
             self.passed_over |= self._given
+            self._steps += 1
 
     def copy_of(self, sheet: Sheet, number: int) -> Sheet:
         """Only a table that has a target gets new values when copied: an old policy must equal the policy."""
@@ -180,7 +187,8 @@ class Recorder:
         task = torch._C._current_graph_task_id()
         if task not in self.backwards:
             held = {sheet for sheet, weight in self.parameters.items() if _has_gradient(weight)}
-            self.backwards[task] = Backward(len(self.journal.steps), len(self.calls), self.weights(), held)
+            counts = len(self.journal.steps), len(self.calls), self._steps
+            self.backwards[task] = Backward(*counts, self.weights(), held)
         self.backwards[task].gradients[call] = numbers_of(gradient).reshape(call.outputs.shape)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from rlspec.auditing.generators import seeded
-from rlspec.auditing.lab.environment import Journal
+from rlspec.auditing.lab.environment import Journal, Step
 from rlspec.auditing.lab.lab import Lab
 from rlspec.auditing.lab.options import Options
 from rlspec.auditing.lab.recorder import TARGET, Backward, Layout, Recorder, Sheet
@@ -45,6 +45,23 @@ class Run:
     def trained(self) -> list[Sheet]:
         reached = {call.sheet for backward in self.backwards for call in backward.gradients}
         return sorted(reached, key=lambda sheet: (sheet.copy < 0, sheet.copy))
+
+    @cached_property
+    def trained_steps(self) -> set[Step]:
+        states = {
+            call.states[row]
+            for backward in self.backwards
+            for call, gradient in backward.gradients.items()
+            for row in np.nonzero(gradient)[0].tolist()
+            if call.states
+        }
+        return {self.journal.steps[state] for state in states & self.journal.steps.keys()}
+
+    @cached_property
+    def experience(self) -> list[Step]:
+        """The steps before the last pass, less those of an environment never trained on: an evaluation's."""
+        envs, end = {step.env for step in self.trained_steps}, max(self.frontiers, default=0)
+        return [step for step in self.journal.steps.values() if step.env in envs and step.number < end]
 
     def sheet(self, role: str, backward: Backward) -> Sheet:
         """Who played `role`: the table in training is online, and its last-called sibling the target."""

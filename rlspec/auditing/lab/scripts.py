@@ -47,6 +47,7 @@ _LONG = {11: 21, 15: 43, 18: 75, 21: 150, 23: 300}
 _LAP = 60
 # In these long cases the first reward stands out, as a sparse one does. No other has a large z-score.
 _SPIKES = {21: 8.0, 23: -8.0}
+_LEAPING = (15, 18, 21)
 _LONGEST_SHOWN = 43
 # Of the cases with small numbers, these have ties and zeros.
 _COINCIDING = (2, 4, 9, 11)
@@ -62,6 +63,7 @@ class Script:
     interrupted  the steps come in two rollouts
     hostile      every move of a policy is a bad one, so that a line search must reject its step
     coincides    half of the rewards are zero, and actions and critics often tie
+    leaps        a policy jumps so far that its ratios pass a dual clip
     spike        added to the reward of the first step
     """
 
@@ -74,6 +76,7 @@ class Script:
     interrupted: bool = False
     hostile: bool = False
     coincides: bool = False
+    leaps: bool = False
     spike: float = 0.0
     without: tuple[str, ...] = ()
 
@@ -171,6 +174,7 @@ def scripts(seed: int, steps: int, span: int, without: tuple[str, ...]) -> Itera
             interrupted=case % 2 == 1,
             hostile=case % 4 == 2,
             coincides=case % len(_SIZES) in _COINCIDING,
+            leaps=case % _LAP in _LEAPING,
             spike=_SPIKES.get(case % _LAP, 0.0),
             without=without,
         )
