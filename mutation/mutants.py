@@ -22,7 +22,7 @@ _LEFT_ALONE = (
         targets=[m.AssignTarget(m.Name(m.MatchRegex("[A-Z][a-z].*")))],
         value=m.Subscript(~m.Name("Literal")),
     )
-    | m.AnnAssign(annotation=m.Annotation(m.Name("TypeAlias")))
+    | m.TypeAlias()
 )
 
 

@@ -10,14 +10,13 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 MAX_FILE_BYTES = 256 * 2**20
 # A value takes about 100 bytes once parsed, however short it is in the file.
 MAX_JSON_VALUES = 5_000_000
 MAX_DIGITS = 4000
 
-Model = TypeVar("Model")
 
 _EXPONENT = re.compile(r"e([-+]?\d+(_\d+)*)", re.IGNORECASE)
 
@@ -95,7 +94,7 @@ def read_at_most(path: Path, limit: int) -> bytes:
     return content
 
 
-def read_document(path: Path, model: type[Model], *, format: str, version: int) -> Model:
+def read_document[Model](path: Path, model: type[Model], *, format: str, version: int) -> Model:
     """Parse `path` into a pydantic `model`, or raise a ValueError that names the file and the cause.
 
     Decimals arrive exact, as Decimals. "format" and "version" are checked here and not passed on.

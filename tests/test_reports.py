@@ -55,6 +55,8 @@ def test_snapshot(name, tmp_path, monkeypatch):
         function, operator, raises=False, save="rlspec-cases", profile="quick", seed=0, **options
     )
     text = re.sub(r"\.py:\d+", ".py:LINE", str(report)) + "\n"
+    # Python words this otherwise before 3.14.
+    text = text.replace("float division", "division")
     if os.environ.get("RLSPEC_UPDATE_SNAPSHOTS"):
         (SNAPSHOTS / f"{name}.txt").write_text(text)
     assert text == (SNAPSHOTS / f"{name}.txt").read_text()

@@ -29,7 +29,7 @@ LIBRARIES = {
     "skrl": Library("rlspec.adapters.skrl", "skrl", (2, 0), (3, 0)),
     "tianshou": Library("rlspec.adapters.tianshou", "tianshou", (2, 0), (3, 0)),
     "d3rlpy": Library("rlspec.adapters.d3rlpy", "d3rlpy", (2, 7), (3, 0)),
-    "pyribs": Library("rlspec.adapters.buffers.pyribs", "ribs", (0, 12), (0, 13)),
+    "pyribs": Library("rlspec.adapters.buffers.pyribs", "ribs", (0, 12), (0, 14)),
     "rlax": Library("rlspec.adapters.rlax", "rlax", (0, 1), (0, 2)),
 }
 

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self
 
 # One function body runs on every kind of Scalar, mixed with Python's own numbers.
-Number: TypeAlias = Any
-Vector: TypeAlias = Sequence[Number]
-Matrix: TypeAlias = Sequence[Vector]
-Flags: TypeAlias = Sequence[Sequence[bool]]
-Elementary: TypeAlias = Literal["exp", "log", "sqrt", "tanh"]
+type Number = Any
+type Vector = Sequence[Number]
+type Matrix = Sequence[Vector]
+type Flags = Sequence[Sequence[bool]]
+type Elementary = Literal["exp", "log", "sqrt", "tanh"]
 
 
 class Scalar(ABC):

@@ -17,11 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from rlspec.checking.watching import PULSE, Pulse
-
-Result = TypeVar("Result")
 
 _ATTEMPTS = 3
 # How long past its timeout a call may be before its process is killed, in seconds.
@@ -30,12 +28,12 @@ _MOST_OUTPUT = 8192
 _HUNG = "It did not return within the timeout, and its process was killed."
 
 
-def in_isolation(job: Callable[[], Result]) -> Result:
+def in_isolation[Result](job: Callable[[], Result]) -> Result:
     with closing(Worker()) as worker:
         return worker.run(job)
 
 
-def isolated(jobs: Iterable[Callable[[], Result]], processes: int) -> Iterator[Result]:
+def isolated[Result](jobs: Iterable[Callable[[], Result]], processes: int) -> Iterator[Result]:
     """The results of `jobs`, in order."""
     workers = [Worker(one_thread=processes > 1) for _ in range(processes)]
     idle: SimpleQueue[Worker] = SimpleQueue()
@@ -67,7 +65,7 @@ class Worker:
         self.one_thread, self.closed = one_thread, False
         self.process: Any = None
 
-    def run(self, job: Callable[[], Result]) -> Result:
+    def run[Result](self, job: Callable[[], Result]) -> Result:
         """The result of a picklable job that makes the same calls each time. What it raises is raised."""
         fatal: dict[int, str] = {}
         for _ in range(_ATTEMPTS):
@@ -90,7 +88,7 @@ class Worker:
         problems = " ".join(dict.fromkeys(fatal.values()))
         raise ValueError(f"the code under test keeps ending its process. {problems}")
 
-    def _attempt(self, job: Callable[[], Result], fatal: dict[int, str]) -> Any:
+    def _attempt(self, job: Callable[[], object], fatal: dict[int, str]) -> Any:
         self.beats[:] = 0, math.inf
         if not (self.process and self.process.is_alive()):
             self.pipe, far_end = self.context.Pipe()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from rlspec.mdp import MDP, Outcome, graph
 from rlspec.mdp.model import checked_gamma
@@ -18,7 +18,6 @@ from rlspec.mdp.outcomes import check_size
 from rlspec.mdp.policies import Policy
 
 Choose = Callable[[int, int], int]  # an integer between two bounds, both included
-Item = TypeVar("Item")
 
 GAMMAS = tuple(map(Fraction, ("1/2", "2/3", "3/4", "9/10", "99/100", "1/4", "0", "1")))
 RESOLUTIONS = (1, 2, 4, 3, 10, 64)
@@ -277,5 +276,5 @@ def normalised(weights: Sequence[Fraction | int]) -> tuple[Fraction, ...]:
     return tuple(Fraction(weight, total) for weight in weights)
 
 
-def _one_of(choose: Choose, items: Sequence[Item]) -> Item:
+def _one_of[Item](choose: Choose, items: Sequence[Item]) -> Item:
     return items[choose(0, len(items) - 1)]

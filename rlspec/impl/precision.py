@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -28,11 +28,9 @@ def at_full_precision(function: Callable[..., Tensor], *arrays: Tensor) -> Tenso
     """`function(*arrays)` and its gradient as they are without autocast. For every matrix product."""
     if not _is_autocast(arrays[0]):
         return function(*arrays)
-    result: Tensor
     tracked = torch.is_grad_enabled() and any(array.requires_grad for array in arrays)
     if tracked and torch.compiler.is_compiling():
-        result = _Compiled.apply(function, *arrays)  # type: ignore[no-untyped-call]
-        return result
+        return cast(Tensor, _Compiled.apply(function, *arrays))
     with autocast_off(arrays[0]):
         result = function(*arrays)
     if tracked:

@@ -1,6 +1,6 @@
 """Small dense linear algebra, on numpy arrays whose entries are Scalars."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rlspec import arithmetic as nx
 from rlspec.arithmetic import Matrix, Number, Vector
 
-Table: TypeAlias = NDArray[Any]
+type Table = NDArray[Any]
 
 
 def table(entries: Any) -> Table:

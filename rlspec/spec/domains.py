@@ -8,15 +8,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from rlspec.spec.floats import Format, NumpyArray
 
-Shape: TypeAlias = tuple[int, ...]
-Sizes: TypeAlias = Mapping[str, int]
+type Shape = tuple[int, ...]
+type Sizes = Mapping[str, int]
 
 
 class Domain(ABC):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-NumpyArray: TypeAlias = NDArray[Any]
+type NumpyArray = NDArray[Any]
 
 
 @dataclass(frozen=True)

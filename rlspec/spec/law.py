@@ -15,7 +15,7 @@ Hyperparameters such as `gamma` are the operator's; an MDP's own discount is `md
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from flint import arb
@@ -55,8 +55,8 @@ class Relation:
         return isinstance(gap, arb) and bool(gap.contains(0) and gap.rad() < _BALL_RESOLUTION * scale)
 
 
-Relations: TypeAlias = Iterator[Relation]
-Draw: TypeAlias = Callable[..., Any]
+type Relations = Iterator[Relation]
+type Draw = Callable[..., Any]
 
 
 def equal(left: Any, right: Any) -> Relation:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from rlspec import arithmetic as nx
 from rlspec.spec.domains import Domain, Flag, Real
 from rlspec.spec.hyperparameters import Interval
 
-Function: TypeAlias = Callable[..., Any]
-Inputs: TypeAlias = Mapping[str, Any]
-Choice: TypeAlias = str | bool | int | float
+type Function = Callable[..., Any]
+type Inputs = Mapping[str, Any]
+type Choice = str | bool | int | float
 
 
 @cache

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import rlspec
-from rlspec.adapters.libraries import adapter
+from rlspec.adapters.libraries import LIBRARIES, adapter
 from rlspec.cli import app
 
 pytestmark = pytest.mark.peers
@@ -19,23 +19,17 @@ SCRIPTS = sorted((ROOT / "examples" / "library_faults").glob("*.py"))
 # A pattern of the class and its options, with the verdict and some words of the report.
 FAULTS = {
     "torchrl": {
-        r"MultiStep(Transform)? {'n_steps': [23], 'loss'": ("wrong", "`terminated` from its first step"),
         r"SACLoss {'skip_done_states": ("wrong", "only timed out"),
         r"DiscreteSACLoss {'skip_done_states": ("wrong", "a time-out is treated as a termination"),
-        r"(Discrete)?IQLLoss {'n_steps": ("wrong", "discounted once"),
         r"DQNLoss {(?!.*categorical)": ("wrong", "tied best actions are summed"),
         r"DiscreteCQLLoss {(?!.*categorical)": ("wrong", "tied best actions are summed"),
-        r"DiscreteCQLLoss {(?!'delay_value)": ("wrong", "the online table stands where the target"),
-        r"DistributionalDQNLoss {'n_steps": ("crashed", "RuntimeError"),
-        r"DistributionalDQNLoss {'support": ("crashed", "IndexError"),
         r"TD3BCLoss {'padded": ("wrong", "never gave"),
         r"\w*PPOLoss {'normalize_advantage': True, 'padded": ("wrong", "policy"),
         r"VTrace ": ("wrong", "The target for"),
-        r"\w+ .*'shifted': True(?!, 'shifted_budget)": ("wrong", "is terminal"),
         r"GAE {'vectorized': True}|(TDLambdaEstimator|vec_\w+|reward2go) {}": ("crashed", "IndexError"),
         r"vec_td1_return_estimate .*each step": ("crashed", "IndexError"),
         r"vec_\w+ .*0\.0005": ("wrong", "is wrong"),
-        r"SliceSampler ": ("wrong", "no valid window"),
+        r"PrioritizedSampler {'max_priority_within_buffer": ("wrong", "has weight"),
     },
     "skrl": {
         r"(A2C|PPO|RPO|TRPO) {}|compute_gae {'agent': '\w+'}": ("wrong", "runs on through a time-out"),
@@ -65,7 +59,8 @@ def has_a_stand_in(library, subject):
     if library == "rlax":
         return not re.match(RLAX_FAMILIES, subject.name)
     # test_buffers.py has these.
-    return library in ("torchrl", "tianshou") and subject.run.func is rlspec.audit_buffer
+    is_buffer = subject.run.func is rlspec.audit_buffer and subject.name != "PrioritizedSampler"
+    return library in ("torchrl", "tianshou") and is_buffer
 
 
 def sweep(library):
@@ -104,10 +99,16 @@ def test_the_other_settings(library):
 
 def test_the_command_gives_one_entry_an_audit():
     pytest.importorskip("torchrl")
-    result = CliRunner().invoke(app, ["audit", "torchrl", "--only", "MultiStep", "--json"])
-    found = [(x["class"], x["options"]["n_steps"], x["verdict"]) for x in json.loads(result.stdout)]
+    result = CliRunner().invoke(app, ["audit", "torchrl", "--only", "TD3BCLoss", "--json"])
+    found = {(x["class"], "padded" in x["options"], x["verdict"]) for x in json.loads(result.stdout)}
     assert result.exit_code == 1
-    assert found[:2] == [("MultiStep", 1, "passed"), ("MultiStep", 2, "wrong")]
+    assert found == {("TD3BCLoss", False, "passed"), ("TD3BCLoss", True, "wrong")}
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_each_adapter_accepts_the_release_that_is_installed(name):
+    pytest.importorskip(LIBRARIES[name].distribution.replace("-", "_"))
+    assert list(adapter(name).subjects())
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -12,10 +12,7 @@ FAILURES = {
         ("ReplayBuffer", "handle_timeout_termination"): ("terminated", "add"),
         ("NStepReplayBuffer",): ("rewards", "cut"),
     },
-    ("torchrl", "torchrl"): {
-        ("SliceSampler",): ("rows", "reload"),
-        ("SliceSampler", "cache_values"): ("rows", "reload"),
-    },
+    ("torchrl", "torchrl"): {},
     ("tianshou", "tianshou"): {
         ("ReplayBuffer", "ignore_obs_next"): ("next_observations", "add"),
         ("Algorithm.compute_nstep_return",): ("rewards", "cut"),

@@ -75,7 +75,8 @@ class Prioritised(Replay):
 
     def sample(self, batch_size):
         data, info = self.buffer.sample(batch_size, return_info=True)
-        return _renamed(data) | {"indices": info["index"], "weights": info["priority_weight"]}
+        # The weight of a batch of one comes with no axis.
+        return _renamed(data) | {"indices": info["index"], "weights": info["priority_weight"].reshape(-1)}
 
     def update_priorities(self, indices, priorities):
         self.buffer.update_priority(torch.from_numpy(indices), torch.from_numpy(priorities))

@@ -64,15 +64,13 @@ def _iql(loss, lab, space, **given):
     return loss(*tables, temperature=1 / lab.temperature, expectile=lab.expectile, **given)
 
 
-def _multi_step(steps, lab, done_keys):
-    postproc = MultiStep(lab.gamma, lab.n_step)
-    postproc.done_keys = done_keys or postproc.done_keys
-    return postproc(steps)
+def _multi_step(steps, lab):
+    return MultiStep(lab.gamma, lab.n_step)(steps)
 
 
-def _multi_step_transform(steps, lab, done_keys):
+def _multi_step_transform(steps, lab):
     """In two writes, so that windows span them. It holds the newest steps back."""
-    transform = MultiStepTransform(lab.n_step, lab.gamma, done_keys=done_keys)
+    transform = MultiStepTransform(lab.n_step, lab.gamma)
     return torch.cat([x for part in steps.chunk(2, -1) if (x := transform._inv_call(part)) is not None], -1)
 
 
@@ -82,7 +80,6 @@ def _update(name, build, options, lab, windows=_multi_step):
         options,
         "action_space",
         "n_steps",
-        "done_keys",
         "priority_weight",
         "loss",
         "n_envs",
@@ -95,7 +92,7 @@ def _update(name, build, options, lab, windows=_multi_step):
         [networks.rollout(lab, space == "one-hot") for _ in range(options.get("n_envs", 1))]
     )
     if "n_steps" in options:
-        steps = windows(steps, lab, options.get("done_keys"))
+        steps = windows(steps, lab)
     batch = steps.reshape(-1)[torch.randperm(steps.numel())[:_BATCH]]
     if "padded" in options:
         batch = networks.padded(batch)
@@ -122,15 +119,13 @@ def _by_index(*settings: Setting) -> list[Setting]:
     return [({**options, "action_space": "categorical"}, declared) for options, declared in settings]
 
 
-# `n_steps`, `done_keys`, `n_envs`, `padded` and `priority_weight` describe the batch that a loss is given.
+# `n_steps`, `n_envs`, `padded` and `priority_weight` describe the batch that a loss is given.
 _DEFAULT: Setting = {}, {}
 _INDICES: Setting = {"action_space": "categorical"}, {}
 _DOUBLE: Setting = {"double_dqn": True}, {"double": True}
 _SQUARED: Setting = {"loss_function": "l2"}, {}
 _WEIGHTED: Setting = {"priority_weight": True}, {"prioritised": True}
-# MultiStep leaves the flags in `done_keys` where they were. With `terminated` out of that list, its
-# windows are right, and show what a loss itself does with them.
-_WINDOWS: Setting = {"n_steps": 3, "done_keys": ("done",)}, {"n_step": 3}
+_WINDOWS: Setting = {"n_steps": 3}, {"n_step": 3}
 _ONE_CRITIC: Setting = {"num_qvalue_nets": 1}, {"critics": 1}
 _NO_VMAP: Setting = {"deactivate_vmap": True}, {}
 _SKIPPING: Setting = {"skip_done_states": True}, {}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -16,13 +16,11 @@ from rlspec.impl.stateful import RingBuffer, TargetNetwork
 from rlspec.impl.validation import check_count
 
 Metrics = dict[str, float]
-C = TypeVar("C", bound=configs.Config)
-R = TypeVar("R", bound=configs.ReplayConfig)
 
 _NEEDS = {"discrete": "Discrete actions", "bounded": "a Box of actions with finite bounds"}
 
 
-class Agent(ABC, Generic[C]):
+class Agent[C: configs.Config](ABC):
     """Observations and actions are NumPy batches in the units of `Spaces`.
 
     actions        the action spaces that it takes
@@ -90,7 +88,7 @@ class Agent(ABC, Generic[C]):
         """Take in a dataset, if `learns` has "offline"."""
         raise NotImplementedError
 
-    def interrupt(self) -> None:
+    def interrupt(self) -> None:  # noqa: B027
         """Told when the environments are reset in mid-episode, as each `train` call does."""
 
     def values(self, observations: Array) -> Array | None:
@@ -128,7 +126,7 @@ class Agent(ABC, Generic[C]):
         return int(self.rng.integers(2**62))
 
 
-class ReplayAgent(Agent[R]):
+class ReplayAgent[R: configs.ReplayConfig](Agent[R]):
     """An agent that learns from a replay buffer. Its `build` calls this one."""
 
     learns: ClassVar[tuple[Literal["online", "offline"], ...]] = ("online", "offline")

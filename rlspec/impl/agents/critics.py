@@ -1,7 +1,5 @@
 """What the agents with an ensemble of critics and a Polyak-averaged copy of it share."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -20,10 +18,7 @@ class CriticConfig(ReplayConfig):
     tau: Unit = 0.005
 
 
-K = TypeVar("K", bound=CriticConfig)
-
-
-class CriticAgent(ReplayAgent[K]):
+class CriticAgent[K: CriticConfig](ReplayAgent[K]):
     """Critics give [E, ..., A] from observations, or [E, ..., 1] from observations and continuous actions."""
 
     default_steps = 20_000

@@ -1,7 +1,5 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016), with Gaussian exploration noise."""
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 
@@ -19,10 +17,7 @@ class DDPGConfig(CriticConfig):
     exploration_noise: Weight = 0.1
 
 
-D = TypeVar("D", bound=DDPGConfig)
-
-
-class DeterministicAgent(CriticAgent[D]):
+class DeterministicAgent[D: DDPGConfig](CriticAgent[D]):
     """A deterministic actor and its target, beside the critics."""
 
     actions = ("bounded",)

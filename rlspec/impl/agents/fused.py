@@ -30,7 +30,7 @@ def suits(x: Tensor) -> bool:
 
 def layers(rows: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     """Rows [B, I] through each layer's weights [I, O] and biases [O], with a ReLU between layers."""
-    outputs: Tensor = _Layers.apply(rows, *parameters)  # type: ignore[no-untyped-call]
+    outputs: Tensor = _Layers.apply(rows, *parameters)
     return outputs
 
 

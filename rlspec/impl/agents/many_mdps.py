@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from rlspec.impl.agents.config import Config
 from rlspec.impl.agents.optimiser import NonFiniteError
 from rlspec.impl.agents.q_learning import QLearningConfig, q_update
 from rlspec.impl.agents.storm_ac import StormConfig, storm_tables, storm_update
-from rlspec.impl.agents.tabular import C
 from rlspec.impl.kernels.tabular import draws
 from rlspec.impl.kernels.tabular.operator import STORM_TABLES, has_body
 from rlspec.impl.validation import check_axes, check_count, check_floating
@@ -33,7 +32,7 @@ def _pick(edges: Tensor, u: Tensor) -> Tensor:
     return (edges <= u[:, None]).sum(-1)
 
 
-class _Runs(ABC, Generic[C]):
+class _Runs[C: Config](ABC):
     """`seeds` runs on each of M MDPs: transitions [M,S,A,S], rewards [M,S,A] and start [M,S], or uniform.
 
     Each run follows its own policy, and restarts with probability 1 - gamma after each step. So in the long

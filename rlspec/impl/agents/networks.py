@@ -145,7 +145,7 @@ def squashed_sample(outputs: Tensor, generator: torch.Generator) -> tuple[Tensor
     """Reparameterised actions in (-1, 1) and their log-densities, from a SquashedActor's outputs."""
     shape = *outputs.shape[:-1], outputs.shape[-1] // 2
     noise = torch.randn(shape, generator=generator, device=outputs.device, dtype=outputs.dtype)
-    return SquashedDraw.apply(outputs, noise)  # type: ignore[no-untyped-call, no-any-return]
+    return SquashedDraw.apply(outputs, noise)  # type: ignore[no-any-return]
 
 
 class SquashedDraw(torch.autograd.Function):

@@ -1,7 +1,7 @@
 """What REINFORCE, TRPO and PPO share: a policy, a value function and one rollout at a time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -37,10 +37,7 @@ class Rollout(NamedTuple):
     returns: Tensor
 
 
-P = TypeVar("P", bound=OnPolicyConfig)
-
-
-class OnPolicyAgent(Agent[P]):
+class OnPolicyAgent[P: OnPolicyConfig](Agent[P]):
     actions = ("discrete", "continuous")
     default_steps = 100_000
     default_envs = 8

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017), with a clip or with an adaptive penalty."""
 
 from abc import abstractmethod
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -41,10 +41,7 @@ class PPOPenaltyConfig(ProximalConfig):
     target_kl: Positive = 0.01
 
 
-P = TypeVar("P", bound=ProximalConfig)
-
-
-class Proximal(OnPolicyAgent[P]):
+class Proximal[P: ProximalConfig](OnPolicyAgent[P]):
     def build(self) -> None:
         super().build()
         config = self.config

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,6 @@ from rlspec.impl.agents.collector import Steps
 from rlspec.impl.agents.config import Config
 from rlspec.impl.agents.spaces import Array
 
-C = TypeVar("C", bound=Config)
 # states, actions, rewards, next_states and terminated, named as the operators name them.
 Samples = Mapping[str, Tensor]
 
@@ -26,7 +24,7 @@ class Tables(nn.Module):
             self.register_buffer(name, table)
 
 
-class TabularAgent(Agent[C]):
+class TabularAgent[C: Config](Agent[C]):
     """An agent with a float64 row for each state. Observations are Discrete, or one-hot vectors."""
 
     actions = ("discrete",)
@@ -57,7 +55,7 @@ class TabularAgent(Agent[C]):
         }
 
 
-class StepwiseAgent(TabularAgent[C]):
+class StepwiseAgent[C: Config](TabularAgent[C]):
     """It updates once for each step, in order. Its `build` calls this one."""
 
     default_steps = 20_000

@@ -1,7 +1,5 @@
 """Twin delayed DDPG (Fujimoto et al. 2018)."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor
 
@@ -20,10 +18,7 @@ class TD3Config(DDPGConfig):
     policy_delay: Count = 2
 
 
-T = TypeVar("T", bound=TD3Config)
-
-
-class TD3(DeterministicAgent[T]):
+class TD3[T: TD3Config](DeterministicAgent[T]):
     """Twin delayed DDPG: the lesser of two critics, a smoothed target action and a slower actor."""
 
     Config = TD3Config

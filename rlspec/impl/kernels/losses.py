@@ -29,7 +29,7 @@ class Loss(Kernel):
             return self._dispatched(arrays, numbers)
         loss: Tensor
         if first.requires_grad and torch.is_grad_enabled():
-            loss = _EagerLoss.apply(first, (self, arrays, numbers))  # type: ignore[no-untyped-call]
+            loss = _EagerLoss.apply(first, (self, arrays, numbers))
         else:
             loss = self._compute(arrays, numbers, False)[0]
         return loss

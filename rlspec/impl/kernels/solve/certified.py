@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ EPSILON = 2.0**-52
 # Products of two numbers of this many bits add up exactly in float64, while rows sum to under MAX_MASS.
 SPLIT_BITS = 24
 MAX_MASS = 16
-
-Measure = TypeVar("Measure", float, Tensor)
 
 
 class Task(NamedTuple):
@@ -47,7 +45,9 @@ def solve(transitions: Tensor, rewards: Tensor, task: Task) -> tuple[Tensor, ...
     return values.to(rewards.dtype), policy, *(bound if return_bound else [])
 
 
-def _excess_and_gap(measures: Sequence[Measure], n_actions: int, task: Task) -> tuple[Measure, Measure]:
+def _excess_and_gap[Measure: (float, Tensor)](
+    measures: Sequence[Measure], n_actions: int, task: Task
+) -> tuple[Measure, Measure]:
     """The error is at most the true residual over 1 less the rate of contraction. These bound the two.
 
     Rewards do not enter, as rounding changes each Q in proportion to it, and only the largest Q matters. Rows
