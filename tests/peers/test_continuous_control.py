@@ -1,6 +1,5 @@
 import math
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +38,8 @@ def test_torch_tanh_transform_agrees():
 
 @pytest.mark.slow
 def test_the_distrax_tanh_behind_rlax_agrees():
+    distrax = pytest.importorskip("distrax")
+
     def log_prob(pre_tanh, mean, log_std):
         gaussian = distrax.Normal(mean, jnp.exp(log_std)).log_prob(pre_tanh)
         return (gaussian - distrax.Tanh().forward_log_det_jacobian(pre_tanh)).sum(-1)
