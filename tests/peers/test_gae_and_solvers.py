@@ -66,7 +66,8 @@ def test_sb3_rollout_buffer_passes_with_time_outs():
 
 def test_rlax_gae_passes_and_the_report_leaves_out_time_outs():
     import jax
-    import rlax
+
+    rlax = pytest.importorskip("rlax")
 
     declared = rlspec.declare(jax.jit(rlax.truncated_generalized_advantage_estimation), "rlax")
     assert rlspec.check(declared, "gae", arrays="jax").not_covered[0].startswith("time-outs")

@@ -9,7 +9,8 @@ pytestmark = pytest.mark.peers
 
 def test_rlax_q_learning_is_the_naive_backup():
     import jax
-    import rlax
+
+    rlax = pytest.importorskip("rlax")
 
     @jax.jit
     def targets(rewards, next_q, terminated, gamma):
