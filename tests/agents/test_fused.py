@@ -32,7 +32,9 @@ def both_ways(network, *inputs):
 
 
 def is_written_out(node):
-    return bool(node) and ("Layers" in node.name() or any(is_written_out(x) for x, _ in node.next_functions))
+    return bool(node) and (
+        "Layers" in type(node).__name__ or any(is_written_out(x) for x, _ in node.next_functions)
+    )
 
 
 @needs_onednn
