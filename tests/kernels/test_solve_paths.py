@@ -164,18 +164,25 @@ def test_one_mdp_is_backed_up_by_a_product_with_a_vector():
     assert "aten::mv" in operators_in(lambda: models.expected(transitions, rewards[:, 0]))
 
 
+def negated_sparse_model():
+    summed = models.from_entries(torch.tensor([0, 0]), torch.tensor([1, 1]), torch.ones(2), 2, 3)
+    return models.mapped(summed, torch.neg)
+
+
+def test_a_mapped_sparse_model_keeps_a_state_that_nothing_reaches():
+    assert negated_sparse_model().to_dense().tolist() == [[0, -2, 0], [0, 0, 0]]
+
+
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.11 warns even when told not to check")
-def test_a_mapped_sparse_model_keeps_a_state_that_nothing_reaches_and_warns_of_no_checks():
+def test_a_sparse_model_warns_of_no_checks():
     before = torch.is_warn_always_enabled()
     torch.set_warn_always(True)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "Sparse invariant checks")
-            summed = models.from_entries(torch.tensor([0, 0]), torch.tensor([1, 1]), torch.ones(2), 2, 3)
-            negated = models.mapped(summed, torch.neg)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            negated_sparse_model()
     finally:
         torch.set_warn_always(before)
-    assert negated.to_dense().tolist() == [[0, -2, 0], [0, 0, 0]]
+    assert not [x for x in caught if "Sparse invariant checks" in str(x.message)]
 
 
 def test_a_sparse_chain_finds_the_state_of_a_pair_past_what_float32_counts():

@@ -61,7 +61,8 @@ def by_actor(prober: Prober) -> Iterator[Finding]:
 
     yield from _carried(_votes(prober.runs, for_the_target), _by_target("actor"))
     deviation, (low, high) = prober.options.exploration_noise, prober.options.bounds
-    run, steps = _longest(prober)
+    run = _longest(prober)
+    steps = run.experience
     if deviation and steps:
         actions = np.array([step.action for step in steps])
         noise = np.where((low < actions) & (actions < high), actions - _outputs(run, "actor", steps), np.nan)
@@ -70,7 +71,8 @@ def by_actor(prober: Prober) -> Iterator[Finding]:
 
 
 def by_policy(prober: Prober) -> Iterator[Finding]:
-    run, steps = _longest(prober)
+    run = _longest(prober)
+    steps = run.experience
     if not steps:
         return
     actions, outputs = np.array([step.action for step in steps]), _outputs(run, "policy", steps)
@@ -100,10 +102,8 @@ def _outputs(run: Run, role: str, steps: list[Step]) -> NumpyArray:
     return np.asarray(run.recorder.values(_online(run, role))[[step.state % PERIOD for step in steps]])
 
 
-def _longest(prober: Prober) -> tuple[Run, list[Step]]:
-    """The run with the most steps to learn from, and those."""
-    run = max(prober.runs, key=lambda run: len(run.experience))
-    return run, run.experience
+def _longest(prober: Prober) -> Run:
+    return max(prober.runs, key=lambda run: len(run.experience))
 
 
 def _votes(runs: Iterable[Run], voter: Callable[[Run], Callable[[Step], float]]) -> Votes:

@@ -60,7 +60,7 @@ class Kind:
 
     @property
     def replays(self) -> bool:
-        return _REPLAY in self.takes
+        return "prioritised" in self.declarable
 
     @property
     def declarable(self) -> list[str]:
